@@ -1,0 +1,1 @@
+"""Finds broken JAX environments on a CPU. Needs only the standard library."""
