@@ -1,0 +1,79 @@
+"""What a check returns, and the report that holds the results."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Status = Literal["pass", "warn", "fail", "unverified"]
+STATUSES: tuple[Status, ...] = ("pass", "warn", "fail", "unverified")
+
+
+@dataclass(frozen=True)
+class Result:
+    """One check's verdict. `packages` are the culprits, and `fix` says what to do about them."""
+
+    name: str
+    status: Status
+    summary: str
+    packages: tuple[str, ...] = ()
+    fix: str = ""
+
+    def __post_init__(self) -> None:
+        if self.status not in STATUSES:
+            raise ValueError(f"{self.name}: status {self.status!r} is not one of {', '.join(STATUSES)}")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "status": self.status,
+            "summary": self.summary,
+            "packages": list(self.packages),
+            "fix": self.fix,
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Result:
+        return cls(data["name"], data["status"], data["summary"], tuple(data["packages"]), data["fix"])
+
+
+@dataclass(frozen=True)
+class Report:
+    checks: tuple[Result, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(check.status != "fail" for check in self.checks)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, "checks": [check.to_dict() for check in self.checks]}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Report:
+        return cls(tuple(Result.from_dict(check) for check in data["checks"]))
+
+    def table(self, width: int = 120) -> str:
+        """The report as plain text, with a count of each status on the last line."""
+        name_width = max((len(check.name) for check in self.checks), default=0)
+        lines = []
+        for check in self.checks:
+            status = "FAIL" if check.status == "fail" else check.status
+            head = f"{status:<10}  {check.name:<{name_width}}  "
+            body = [
+                wrapped
+                for line in check.summary.splitlines()
+                for wrapped in textwrap.wrap(
+                    line, max(width - len(head), 40), break_long_words=False, break_on_hyphens=False
+                )
+            ]
+            if check.packages:
+                body.append(f"culprits: {', '.join(check.packages)}")
+            # A fix is never wrapped, so that it can be pasted into a shell.
+            body += [f"fix: {line}" for line in check.fix.splitlines()]
+            lines.append(head + ("\n" + " " * len(head)).join(body))
+        counts = Counter(check.status for check in self.checks)
+        lines.append(", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]))
+        return "\n".join(lines)
