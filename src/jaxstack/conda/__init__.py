@@ -1,0 +1,112 @@
+"""CPython, crane and cosign from conda-forge, pinned by version, build and hash in `pins/`."""
+
+import asyncio
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxstack import progress
+from jaxstack.cache import Cache, key_of
+from jaxstack.errors import JaxstackError
+from jaxstack.platforms import native
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
+
+CHANNEL = "conda-forge"
+PINS = Path(__file__).parent / "pins"
+SPECS = {
+    "python3.11": "python 3.11.* *_cpython",
+    "python3.12": "python 3.12.* *_cpython",
+    "python3.13": "python 3.13.* *_cp313",
+    "python3.14": "python 3.14.* *_cp314",
+    "crane": "crane 0.21.*",
+    "cosign": "cosign 3.*",
+    "actionlint": "actionlint 1.*",
+}
+
+
+@dataclass(frozen=True)
+class Package:
+    subdir: str
+    filename: str
+    sha256: str
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """Name, version and build."""
+        name, version, build = self.filename.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
+        return name, version, build
+
+
+def pinned(program: str, subdir: str) -> list[Package]:
+    """The packages that make up a program on one of conda's platforms; none if no pins are shipped."""
+    path = PINS / f"{program}-{subdir}.txt"
+    return [Package(*line.split()) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def solve(program: str, subdir: str) -> list[Package]:
+    import rattler
+
+    system = {"__unix": "0"} | ({"__glibc": "2.28", "__linux": "4"} if "linux" in subdir else {"__osx": "12"})
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(at), rattler.BuildString("0"))
+        for name, at in system.items()
+    ]
+    platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
+    try:
+        records = asyncio.run(
+            rattler.solve([CHANNEL], [SPECS[program]], platforms=platforms, virtual_packages=virtual)
+        )
+    except Exception as error:  # rattler's errors share no base class
+        raise JaxstackError(f"{CHANNEL} gave no {program} for {subdir}: {error}") from None
+    packages = [Package(each.subdir, each.file_name, (each.sha256 or b"").hex()) for each in records]
+    return sorted(packages, key=lambda package: package.filename)
+
+
+def install(cache: Cache, packages: list[Package], into: Path, *, subdir: str, prefix: Path | str) -> None:
+    """Unpack `packages` under `into`, made to run from `prefix`. Files are hard links: do not edit them."""
+    import rattler
+
+    try:
+        asyncio.run(
+            rattler.install(
+                [_record(package) for package in packages],
+                into,
+                cache_dir=cache.folder("conda"),
+                platform=rattler.Subdir(subdir),
+                execute_link_scripts=False,
+                show_progress=False,
+                alternative_target_prefix=prefix,
+            )
+        )
+    except Exception as error:  # rattler's errors share no base class
+        raise JaxstackError(f"could not fetch packages from {CHANNEL}: {error}") from None
+
+
+def tool(cache: Cache, program: str) -> Path:
+    """The program's executable for this host, fetched at first use."""
+    subdir = native().conda_mac if platform.system() == "Darwin" else native().conda
+    packages = pinned(program, subdir)
+    # A conda program holds its own path, so one that was moved with the cache is fetched again.
+    key = key_of(str(cache.root), program, [package.sha256 for package in packages])
+    home = cache.folder("tools") / f"{program}-{key[:12]}"
+    if not home.exists():
+        with cache.making(key), cache.scratch() as scratch:
+            if not home.exists():
+                with progress.step(f"fetching {program}"):
+                    install(cache, packages or solve(program, subdir), scratch / "new", subdir=subdir, prefix=home)
+                (scratch / "new").rename(home)
+    return home / "bin" / program
+
+
+def _record(package: Package) -> "RepoDataRecord":
+    import rattler
+
+    name, version, build = package.identity
+    channel = rattler.Channel(CHANNEL).base_url
+    record = rattler.PackageRecord(
+        name, version, rattler.BuildString(build), 0, package.subdir, sha256=bytes.fromhex(package.sha256)
+    )
+    return rattler.RepoDataRecord(record, package.filename, f"{channel}{package.subdir}/{package.filename}", channel)

@@ -1,0 +1,57 @@
+"""All that differs between devices. A new device is one more entry."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    kind: str
+    """`cpu`, `tpu` or `gpu`."""
+    required_checks: tuple[str, ...]
+    """What must pass before an image is published."""
+    plugins: tuple[str, ...] = ()
+    """The packages that jax's extra of this name brings in and that must stay in step with jaxlib."""
+    override_key: str | None = None
+    """The matrix key that names the first plugin's version."""
+    env: tuple[tuple[str, str], ...] = ()
+    path: tuple[str, ...] = ()
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """The packages whose versions an install inside the image may not change."""
+        return ("jax", "jaxlib", *self.plugins)
+
+
+def _cuda(major: int) -> Device:
+    return Device(
+        f"cuda{major}",
+        "gpu",
+        required_checks=("backend-init", "pjrt-options", "sharded-train-step"),
+        plugins=(f"jax-cuda{major}-plugin", f"jax-cuda{major}-pjrt"),
+        override_key="cuda_plugin",
+        env=(
+            # GKE mounts the driver here; the other two make NVIDIA's container runtime bring it.
+            ("LD_LIBRARY_PATH", "/usr/local/nvidia/lib64:/usr/local/nvidia/lib"),
+            ("NVIDIA_DRIVER_CAPABILITIES", "compute,utility"),
+            ("NVIDIA_VISIBLE_DEVICES", "all"),
+        ),
+        path=("/usr/local/nvidia/bin",),
+    )
+
+
+DEVICES = {
+    device.name: device
+    for device in (
+        Device("cpu", "cpu", required_checks=("backend-init", "sharded-train-step")),
+        Device(
+            "tpu",
+            "tpu",
+            required_checks=("versions", "cpu-train-step"),
+            plugins=("libtpu",),
+            override_key="libtpu",
+        ),
+        _cuda(12),
+        _cuda(13),
+    )
+}

@@ -1,0 +1,1 @@
+"""The package index: where it is, what it offers, and fetching from it."""

@@ -1,0 +1,102 @@
+"""requirements.txt as pip-tools writes it, under a header that says what it was made from."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import VERSION_PATTERN
+
+from jaxstack.cache import key_of
+from jaxstack.errors import InputError
+
+_PIN = re.compile(
+    rf"(?P<name>[A-Za-z0-9][\w.-]*)(\[[^\]]*\])?\s*(==\s*(?P<version>(?ix:{VERSION_PATTERN}))|@\s*(?P<url>\S+))"
+    r"(\s*;[^\\]*?)?(?P<hashes>(\s+--hash=sha256:[0-9a-f]{64})*)"
+)
+_HEADER = re.compile(r"# (as_of|dates|inputs): (.*)")
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    version: str = ""
+    """Empty if the pin is a URL."""
+    url: str = ""
+    """An archive, a git commit, or `file:` and a path from the matrix's folder."""
+    hashes: tuple[str, ...] = ()
+    via: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
+
+    def __str__(self) -> str:
+        return " \\\n    --hash=sha256:".join([self.requirement, *self.hashes]) + "\n"
+
+
+@dataclass(frozen=True)
+class Lock:
+    pins: Mapping[str, Pin]
+    as_of: str = ""
+    dates: Mapping[str, str] = field(default_factory=dict)
+    inputs: str = ""
+    """A digest of all that the resolver was given. The lock is stale when it differs from today's."""
+
+    @property
+    def digest(self) -> str:
+        """Of the versions alone, for the locks that follow this one."""
+        return key_of([pin.requirement for pin in self.pins.values()])
+
+    def bare(self) -> str:
+        """The pins without comments, as an image holds them."""
+        return "".join(map(str, self.pins.values()))
+
+    def __str__(self) -> str:
+        lines = ["# Written by `jaxstack lock` from requirements.in.\n", f"# as_of: {self.as_of}\n"]
+        if self.dates:
+            lines.append(f"# dates: {' '.join(map('='.join, sorted(self.dates.items())))}\n")
+        lines.append(f"# inputs: {self.inputs}\n")
+        for pin in self.pins.values():
+            lines.append(str(pin))
+            if pin.via:
+                lines.append(f"    # via {', '.join(pin.via)}\n")
+        return "".join(lines)
+
+
+def by_name(pins: Iterable[Pin]) -> dict[str, Pin]:
+    return {pin.name: pin for pin in sorted(pins, key=lambda pin: pin.name)}
+
+
+def read(path: Path) -> Lock:
+    return parse(path.read_text("utf-8-sig", errors="replace"), str(path))
+
+
+def parse(text: str, origin: str) -> Lock:
+    header: dict[str, str] = {}
+    pins: list[Pin] = []
+    number = 1
+    for entry in re.split(r"(?<!\\)\n", text):
+        line = entry.replace("\\\n", " ").strip()
+        if match := _HEADER.fullmatch(line):
+            header[match[1]] = match[2]
+        elif line.startswith("# via ") and pins:
+            last = pins.pop()
+            via = tuple(name for name in line.removeprefix("# via ").split(", ") if not name.startswith("-"))
+            pins.append(Pin(last.name, last.version, last.url, last.hashes, via))
+        elif line and not line.startswith("#"):
+            pins.append(_pin(re.split(r"\s+#", line)[0], f"{origin}:{number}"))
+        number += entry.count("\n") + 1
+    dates = dict(entry.partition("=")[::2] for entry in header.get("dates", "").split())
+    return Lock(by_name(pins), header.get("as_of", ""), dates, header.get("inputs", ""))
+
+
+def _pin(line: str, where: str) -> Pin:
+    if not (match := _PIN.fullmatch(line)):
+        raise InputError(
+            f"{where}: `{line[:80]}` is not a pin. Mend the line, or run `jaxstack lock --upgrade` "
+            "to write the lock anew."
+        )
+    hashes = tuple(sorted(re.findall(r"[0-9a-f]{64}", match["hashes"])))
+    return Pin(canonicalize_name(match["name"]), match["version"] or "", match["url"] or "", hashes)

@@ -1,0 +1,122 @@
+"""What a jax release declares about itself, and whether a stack asks for something that it rules out."""
+
+import zipfile
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from jaxstack.devices import DEVICES, Device
+from jaxstack.errors import InputError, JaxstackError, suggest
+from jaxstack.index.client import File, Index
+from jaxstack.index.downloads import Downloads
+from jaxstack.lock.format import Pin
+from jaxstack.matrix import Stack
+from jaxstack.matrix.schema import PYTHONS
+
+SETTLING = timedelta(days=18)
+"""How long the libraries usually take to catch up with a release."""
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    day: date | None
+    pythons: SpecifierSet
+    requirements: tuple[Requirement, ...]
+
+    def plugin(self, device: Device) -> SpecifierSet | None:
+        """The versions of the device's plugin that this jax asks for; None if it asks for none."""
+        for requirement in self.requirements:
+            applies = requirement.marker and requirement.marker.evaluate({"extra": device.name})
+            if applies and canonicalize_name(requirement.name) == device.plugins[0]:
+                return requirement.specifier
+        return None
+
+    def default_date(self) -> str:
+        if not self.day:
+            raise JaxstackError(f"the index gives no upload time for jax {self.version}, so it cannot be dated.")
+        return min(self.day + SETTLING, today()).isoformat()
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def published(index: Index, name: str = "jax") -> dict[Version, date | None]:
+    """The package's final releases, oldest first, with the day on which each appeared."""
+    files: dict[Version, list[File]] = {}
+    for file in sorted(index.files(name), key=lambda file: file.version):
+        if not file.yanked and not file.version.is_prerelease:
+            files.setdefault(file.version, []).append(file)
+    return {version: _first_day(each) for version, each in files.items()}
+
+
+def _first_day(files: list[File]) -> date | None:
+    return min((file.uploaded.date() for file in files if file.uploaded), default=None)
+
+
+def describe(downloads: Downloads, version: str, where: str) -> Release:
+    files = [file for file in downloads.index.files("jax") if file.version == Version(version)]
+    wheels = [file for file in files if file.filename.endswith(".whl") and file.sha256]
+    if not wheels:
+        known = [str(each) for each in reversed(published(downloads.index))]
+        raise InputError(f"{where}: the index has no wheel of jax {version}. {suggest(version, known)}")
+    pin = Pin("jax", version, hashes=tuple(file.sha256 or "" for file in wheels))
+    with zipfile.ZipFile(downloads.fetch(pin, downloads.choose(pin))) as wheel:
+        metadata, _ = parse_email(wheel.read(f"jax-{version}.dist-info/METADATA"))
+    requirements = tuple(map(Requirement, metadata.get("requires_dist", [])))
+    return Release(version, _first_day(files), SpecifierSet(metadata.get("requires_python", "")), requirements)
+
+
+def plugin_versions(index: Index, release: Release, device: Device) -> list[Version]:
+    """Those that the release accepts and the index has. A release can ask for a plugin that never came."""
+    wanted = release.plugin(device)
+    if wanted is None:
+        return []
+    return sorted({file.version for file in index.files(device.plugins[0]) if file.version in wanted})
+
+
+def check(index: Index, release: Release, stack: Stack) -> None:
+    jax, device = f"jax {release.version}", stack.device
+    if f"{stack.python}.99" not in release.pythons:
+        fitting = [python for python in PYTHONS if f"{python}.99" in release.pythons]
+        raise InputError(
+            f"{stack.where('python')}: {jax} needs Python {release.pythons}, not {stack.python}. "
+            f"Set `python` to one of {', '.join(fitting)}."
+        )
+    if stack.as_of and release.day and stack.as_of < release.day.isoformat() and "jax" not in stack.dates:
+        raise InputError(
+            f"{stack.where('as_of')}: {jax} was released on {release.day}, after its `as_of` of "
+            f"{stack.as_of}. Use a later day, such as {release.default_date()}."
+        )
+    if not device.plugins:
+        return
+    wanted = release.plugin(device)
+    if stack.plugin_version and wanted is not None and stack.plugin_version not in wanted:
+        raise InputError(
+            f"{stack.where(device.override_key or 'jax')}: {jax} asks for {device.plugins[0]}{wanted}, not "
+            f"{stack.plugin_version}. Remove `{device.override_key}`, or give a version that fits."
+        )
+    if not plugin_versions(index, release, device):
+        raise _no_plugin(index, release, stack)
+
+
+def _no_plugin(index: Index, release: Release, stack: Stack) -> JaxstackError:
+    device, name = stack.device, stack.device.plugins[0]
+    versions = list(published(index, name))
+    if not versions or not name.startswith("jax-"):
+        return JaxstackError(f"the package index has no {name}{release.plugin(device) or ''} for {stack.name}.")
+    current = Version(release.version)
+    span = f" (the first is {versions[0]})" if current < versions[0] else ""
+    span = f" (the last is {versions[-1]})" if current > versions[-1] else span
+    kin = [other for other in DEVICES.values() if other.kind == device.kind and other != device]
+    instead = [f"Use {other.name}, or remove" for other in kin if plugin_versions(index, release, other)]
+    return InputError(
+        f"{stack.where('devices')}: jax {release.version} has no {device.name} plugin{span}. "
+        f"{instead[0] if instead else 'Remove'} {device.name} from `devices`."
+    )

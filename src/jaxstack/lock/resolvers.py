@@ -1,0 +1,146 @@
+"""Running uv or pip-tools on a stack's inputs."""
+
+import html
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from uv import find_uv_bin
+
+from jaxstack import conda, parallel, platforms, process
+from jaxstack.cache import Cache
+from jaxstack.errors import InputError, JaxstackError
+from jaxstack.index.client import File, Index
+from jaxstack.index.settings import without_logins
+from jaxstack.lock import format
+from jaxstack.lock.format import Pin
+from jaxstack.lock.inputs import Inputs
+from jaxstack.matrix import values
+
+PIP_TOOLS = ("pip-tools==7.7.*", "pip==26.3.*")
+_UNAVAILABLE = re.compile(r"([\w.-]+)(?:\[\S*\])? was not found|there (?:is|are) no versions? of ([\w.-]+)")
+
+
+class UnsatisfiableError(InputError):
+    """No set of versions meets the requirements."""
+
+
+def resolve(
+    cache: Cache, index: Index, inputs: Inputs, preferred: Iterable[Pin] = (), resolver: str = "uv"
+) -> dict[str, Pin]:
+    """Pins for `inputs`, with the `preferred` versions wherever they fit."""
+    assert inputs.as_of, "the date is never dropped"
+    python = conda.tool(cache, f"python{inputs.python}")
+    with cache.scratch() as scratch:
+
+        def write(name: str, lines: Iterable[str]) -> None:
+            text = "".join(f"{_absolute(line, inputs.root)}\n" for line in lines)
+            (scratch / name).write_text(index.sources.with_logins(text), "utf-8")
+
+        write("requirements.in", inputs.requirements)
+        write("constraints.txt", inputs.constraints)
+        write("excludes.txt", inputs.exclude)
+        write("out.txt", [pin.requirement for pin in preferred if not pin.url or pin.url.startswith("git+")])
+        write("links.html", _undated_links(index, inputs))
+        command = (_uv if resolver == "uv" else _pip_tools)(inputs, python)
+        command += ["requirements.in", "--constraint=constraints.txt", "--output-file=out.txt", "--quiet"]
+        command += ["--generate-hashes", "--no-header", "--annotation-style=line", "--strip-extras"]
+        if not index.sources.indexes:
+            command.append("--no-index")
+        try:
+            process.run(command, env=index.resolver_environment(), cwd=scratch)
+        except process.ToolError as error:
+            raise _diagnosis(index, inputs, error) from None
+        output = without_logins((scratch / "out.txt").read_text("utf-8"))
+    pins = format.parse(output, f"{resolver}'s output").pins.values()
+    with parallel.Pool(8) as pool:
+        return format.by_name(pool.each(lambda pin: _checked(index, inputs, pin), pins))
+
+
+def dated(index: Index, inputs: Inputs, name: str) -> list[File]:
+    """The package's files that its date allows."""
+    cutoff = inputs.cutoff(name)
+    return [file for file in index.files(name) if not cutoff or (file.uploaded and file.uploaded < cutoff)]
+
+
+def _uv(inputs: Inputs, python: Path) -> list[str]:
+    def cutoff(name: str = "") -> str:
+        moment = inputs.cutoff(name)
+        return moment.isoformat() if moment else "false"
+
+    return [
+        *(find_uv_bin(), "pip", "compile", "--no-sources", f"--python={python}"),
+        f"--python-platform={inputs.platform.machine}-manylinux_2_{platforms.GLIBC_MINOR}",
+        f"--exclude-newer={cutoff()}",
+        *(f"--exclude-newer-package={name}={cutoff(name)}" for name in inputs.dates),
+        "--excludes=excludes.txt",
+        "--find-links=links.html",
+        *(["--prerelease=allow"] if inputs.prereleases else []),
+    ]
+
+
+def _pip_tools(inputs: Inputs, python: Path) -> list[str]:
+    limits = {
+        "`dates`": inputs.dates,
+        "`exclude`": inputs.exclude,
+        "local paths": inputs.local_projects,
+        "a platform other than the host's": inputs.platform != platforms.native() or os.uname()[0] != "Linux",
+    }
+    if beyond := [what for what, used in limits.items() if used]:
+        raise InputError(f"pip-tools cannot lock with {beyond[0]}. Remove `resolver: pip-tools` to use uv.")
+    cutoff = inputs.cutoff()
+    assert cutoff
+    return [
+        *(find_uv_bin(), "tool", "run", "--quiet", f"--python={python}"),
+        *(f"--from={PIP_TOOLS[0]}", f"--with={PIP_TOOLS[1]}", "pip-compile", "--no-config", "--allow-unsafe"),
+        *("--no-emit-index-url", "--no-emit-trusted-host", "--no-emit-options", "--cache-dir=cache"),
+        f"--uploaded-prior-to={cutoff.isoformat()}",
+        *(["--pre"] if inputs.prereleases else []),
+    ]
+
+
+def _undated_links(index: Index, inputs: Inputs) -> list[str]:
+    """Resolvers apply no date to `--find-links`, so they see only the packages that are excused from one."""
+    excused = [name for name in inputs.dates if not inputs.cutoff(name)]
+    files = [file for name in excused for file in index.files(name) if file.flat]
+    return [f'<a href="{html.escape(file.url)}">{html.escape(file.filename)}</a>' for file in files]
+
+
+def _absolute(line: str, root: Path) -> str:
+    return re.sub(r"(^|@ ?)file:(?!/)", lambda match: f"{match[1]}{root.as_uri()}/", line)
+
+
+def _checked(index: Index, inputs: Inputs, pin: Pin) -> Pin:
+    """The pin as it is stored. The resolver's word on dates is not taken: they have been known to slip."""
+    if pin.url.startswith("file:"):
+        path = unquote(urlsplit(pin.url).path)
+        return replace(pin, url=f"file:{quote(os.path.relpath(path, inputs.root))}")
+    if pin.url or not inputs.cutoff(pin.name):
+        return pin
+    hashes = {file.sha256 for file in dated(index, inputs, pin.name)}
+    allowed = tuple(each for each in pin.hashes if each in hashes or None in hashes)
+    if not allowed:
+        raise _undated(pin.name, inputs)
+    return replace(pin, hashes=allowed)
+
+
+def _undated(name: str, inputs: Inputs) -> JaxstackError:
+    return JaxstackError(
+        f"the files of {name} that would fit have no upload time on the index, so the date {inputs.as_of} "
+        f"cannot be applied to them. Use an index that gives upload times, or set `dates: {{{name}: any}}`."
+    )
+
+
+def _diagnosis(index: Index, inputs: Inputs, error: process.ToolError) -> JaxstackError:
+    """Tell a refusal or missing dates, which resolvers report as an absent package, from a real conflict."""
+    text = " ".join(error.output.split())
+    for match in _UNAVAILABLE.finditer(text):
+        name = values.package_name(match[1] or match[2])
+        if inputs.cutoff(name) and (files := index.files(name)) and not any(file.uploaded for file in files):
+            return _undated(name, inputs)
+    if match := re.search(r"No solution found when resolving dependencies:? (?:cause: )?(.*?)( hint:|$)", text):
+        return UnsatisfiableError(match[1])
+    return UnsatisfiableError(process.tail(error.output, 8)) if "ResolutionImpossible" in text else error

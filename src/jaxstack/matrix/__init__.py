@@ -1,0 +1,6 @@
+"""stacks.yaml -> Stack."""
+
+from jaxstack.matrix.expand import load
+from jaxstack.matrix.stack import Matrix, Stack
+
+__all__ = ["Matrix", "Stack", "load"]

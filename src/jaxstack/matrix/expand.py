@@ -1,0 +1,125 @@
+"""From the file's sections to its stacks: versions x devices, then the workloads on top."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from jaxstack.devices import DEVICES, Device
+from jaxstack.errors import InputError
+from jaxstack.matrix import document, schema, values
+from jaxstack.matrix.document import Document
+from jaxstack.matrix.stack import BaseChoice, Matrix, Stack, matching
+from jaxstack.platforms import PLATFORMS
+
+MAX_STACKS = 5000
+
+
+def load(path: Path) -> Matrix:
+    return expand(document.read(path))
+
+
+def expand(source: Document) -> Matrix:
+    file = schema.validate(source)
+    stacks: dict[str, Stack] = {}
+
+    def add(stack: Stack) -> None:
+        if stack.name in stacks:
+            first = stacks[stack.name].where()
+            raise InputError(f"{stack.where()}: {stack.name} is already defined at {first}. Keep one.")
+        if len(stacks) == MAX_STACKS:
+            raise InputError(f"{stack.where()}: a matrix may hold {MAX_STACKS:,} stacks at most.")
+        stacks[stack.name] = stack
+
+    for written, release in file.jax.items():
+        for stack in _of_release(source, file, written, release):
+            add(stack)
+    if not stacks:
+        raise InputError(f"{source.where('jax')}: `jax` names no version. Add one, such as `0.7.0: {{}}`.")
+    plain = list(stacks)
+    for name, workload in file.workloads.items():
+        for index, pattern in enumerate(workload.stacks):
+            for parent in matching([pattern], plain, source.where("workloads", name, "stacks", index)):
+                if f"{parent}-{name}" not in stacks:
+                    add(_of_workload(source, stacks[parent], name, workload))
+    return Matrix(source.path, stacks, file.registry, file.moving_tags)
+
+
+def _of_release(
+    source: Document, file: schema.MatrixFile, written: str, release: schema.Release
+) -> Iterator[Stack]:
+    where = source.where("jax", written)
+    try:
+        version = values.version(written)
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from None
+    devices = [DEVICES[name] for name in dict.fromkeys(file.devices if release.devices is None else release.devices)]
+    if not devices:
+        raise InputError(f"{where}: jax {version} has no devices. Choose from: {', '.join(DEVICES)}.")
+    for key in sorted({device.override_key for device in DEVICES.values() if device.override_key}):
+        if getattr(release, key) and not any(device.override_key == key for device in devices):
+            raise InputError(
+                f"{source.where('jax', written, key)}: `{key}` is set, but none of this version's devices "
+                "uses it. Remove it, or add the device to `devices`."
+            )
+
+    def on(device: Device, parent: Stack | None) -> Stack:
+        defaults = Stack(
+            name=f"jax{version}-{device.name}",
+            root=source.path.absolute().parent,
+            jax=version,
+            device=device,
+            as_of=release.as_of,
+            plugin_version=getattr(release, device.override_key) if device.override_key else None,
+            parent=parent,
+        )
+        stack = _with(_with(defaults, file, source), release, source, "jax", written)
+        return replace(stack, places={**stack.places, "jax": where})
+
+    cpu = on(DEVICES["cpu"], None) if DEVICES["cpu"] in devices else None
+    for device in devices:
+        yield cpu if cpu and device == cpu.device else on(device, cpu)
+
+
+def _of_workload(source: Document, parent: Stack, name: str, workload: schema.Workload) -> Stack:
+    stack = _with(parent, workload, source, "workloads", name)
+    return replace(
+        stack,
+        name=f"{parent.name}-{name}",
+        workload=name,
+        parent=parent,
+        as_of=workload.as_of or parent.as_of,
+        apt=parent.apt,
+        workload_apt=tuple(sorted(set(stack.apt) - set(parent.apt))),
+        copy=workload.copy_,
+        checks=tuple(workload.checks),
+        check_timeout=workload.check_timeout,
+        places={**stack.places, "workload": source.where("workloads", name)},
+    )
+
+
+def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str) -> Stack:
+    """The stack with one more section applied: its lists and mappings add, its single values replace."""
+    if "LD_PRELOAD" in settings.env:
+        raise InputError(
+            f"{source.where(*keys, 'env', 'LD_PRELOAD')}: an image may not set LD_PRELOAD, as preloaded "
+            "allocators crash XLA. Set it in the one command that needs it."
+        )
+    written = [type(settings).model_fields[name].alias or name for name in settings.model_fields_set]
+    return replace(
+        stack,
+        python=settings.python or stack.python,
+        platform=PLATFORMS[settings.platform] if settings.platform else stack.platform,
+        base=BaseChoice(settings.base.debian, settings.base.image) if settings.base else stack.base,
+        resolver=settings.resolver or stack.resolver,
+        compression=settings.compression or stack.compression,
+        template=settings.template or stack.template,
+        apt=tuple(sorted({*stack.apt, *settings.apt})),
+        packages=(*stack.packages, *settings.packages, *settings.device_packages.get(stack.device.name, ())),
+        requirements=(*stack.requirements, *settings.requirements),
+        exclude=tuple(sorted({*stack.exclude, *settings.exclude})),
+        dates={**stack.dates, **settings.dates},
+        indexes=(*stack.indexes, *settings.indexes),
+        env={**stack.env, **settings.env},
+        run=(*stack.run, *settings.run),
+        places={**stack.places, **{key: source.where(*keys, key) for key in written}},
+    )

@@ -1,0 +1,41 @@
+"""Threads that stop promptly on an error or on Ctrl-C."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_thread = threading.local()
+
+
+class Pool(ThreadPoolExecutor):
+    """An executor that, when its block fails, drops waiting work and stops the rest at a `checkpoint`."""
+
+    def __init__(self, workers: int) -> None:
+        self._abandoned = threading.Event()
+        super().__init__(workers, initializer=setattr, initargs=(_thread, "abandoned", self._abandoned))
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        if kind:
+            self._abandoned.set()
+        self.shutdown(cancel_futures=kind is not None)
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The results in order. The first error is raised as soon as it happens."""
+        futures = [self.submit(work, item) for item in items]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
+
+
+def checkpoint() -> None:
+    """Long loops call this, and end here if their result is no longer wanted."""
+    abandoned = getattr(_thread, "abandoned", None)
+    if abandoned and abandoned.is_set():
+        raise CancelledError
