@@ -1,0 +1,101 @@
+"""Turns an error and its stack into culprits and a fix."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from jax_doctor import signs
+from jax_doctor.children import Outcome
+from jax_doctor.exam import Exam
+from jax_doctor.findings import Finding, brief, listed, names, stack_fix
+from jax_doctor.packages import Installed, Package
+
+NUMPY_ABI = re.compile(
+    r"compiled using NumPy 1\.x|_ARRAY_API not found|numpy\._?core\.\w+ failed to import"
+    r"|numpy\.\w+ size changed|compiled against (?:NumPy C-)?(?:API|ABI) version"
+    r"|No module named 'numpy\._core"
+)
+_MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
+_MISSING_NAME = re.compile(
+    r"module '([\w.]+)' has no attribute|cannot import name '\w+' from '([\w.]+)'|No module named '([\w.]+)'"
+    r"|\b(jax)\.[\w.]+ was removed"
+)
+
+
+def diagnose(exam: Exam, doing: str, outcome: Outcome) -> Finding:
+    """The `fail` for a step that went wrong while `doing` something."""
+    text = outcome.error + (outcome.log if outcome.died else "")
+    return signs.recognise(exam, text) or blame(exam, doing, outcome)
+
+
+def blame(exam: Exam, doing: str, outcome: Outcome) -> Finding:
+    """Blames the innermost library on the stack, and the package whose name it missed unless that is jax."""
+    installed = exam.installed
+    stack = [package for file in outcome.frames if (package := installed.owner(file))]
+    if NUMPY_ABI.search(outcome.error + outcome.log) and (abi := _numpy_abi(installed, doing, stack)):
+        return abi
+    provider = named_provider(installed, outcome.error)
+    # A provider's own frames, such as its module's __getattr__, only deliver the news.
+    callers = [package for package in stack if package is not provider] or stack
+    libraries = [package for package in callers if package.name not in ("jax", "jaxlib")]
+    users = [
+        package for package in libraries if package in installed.dependents + installed.optional_dependents
+    ]
+    # Under a jax library, or under jax, an unrelated package may be the one that raised.
+    suspects = [*(users or callers[:1])[-1:], *libraries[-1:], *([provider] if provider else [])]
+    culprits = [package for package in suspects if package.name not in ("jax", "jaxlib")]
+    culprits = installed.present(*names(culprits))
+    summary = (
+        f"{doing} fails with {listed(installed.present(*names(culprits), 'jax'))}: {brief(outcome.error)}"
+    )
+    if (missing := _MISSING_MODULE.search(outcome.error)) and not provider:
+        module = missing[1].partition(".")[0]
+        asked = [
+            str(need) for package in stack[-1:] for need in package.needs() if not installed.get(need.name)
+        ]
+        fix = installed.install_command(*asked) if asked else f"install the package that provides `{module}`"
+        return Finding("fail", summary, names(stack[-1:]), stack_fix(exam) if module == "jaxlib" else fix)
+    if not culprits:
+        core = installed.present("jax", "jaxlib")
+        summary = f"{doing} fails with {listed(core)}: {brief(outcome.error)}"
+        return Finding("fail", summary, names(core), f"{stack_fix(exam)} --force-reinstall")
+    return Finding("fail", summary, names(culprits), _change_command(installed, culprits, bool(users)))
+
+
+def named_provider(installed: Installed, error: str) -> Package | None:
+    """The installed package in which the error says that something is missing."""
+    match = _MISSING_NAME.search(error)
+    return installed.provider(next(filter(None, match.groups()))) if match else None
+
+
+def _change_command(installed: Installed, culprits: Sequence[Package], library_at_fault: bool) -> str:
+    """Metadata cannot tell whether a library is too old or too new, so ask for its newest other release."""
+    first = culprits[0]
+    if not library_at_fault:  # Something that jax itself needs has moved on.
+        return installed.install_command("--upgrade", "jax", first.name)
+    return another_release(installed, first)
+
+
+def another_release(installed: Installed, *packages: Package) -> str:
+    others = [f"{package.name}!={package.version}" for package in packages]
+    return installed.install_command(*others, *(jax.pin for jax in installed.present("jax")))
+
+
+def _numpy_abi(installed: Installed, doing: str, stack: Sequence[Package]) -> Finding | None:
+    built = [package for package in stack if package.name != "numpy"]
+    if not built:
+        return None
+    culprit = built[-1]
+    summary = f"{doing} fails: {culprit} was not compiled for the ABI of {installed.describe('numpy')}"
+    keep = [package.pin for package in installed.present("numpy", "jax") if package is not culprit]
+    if culprit.name == "jaxlib":
+        return Finding(
+            "fail", summary, ("jaxlib", "numpy"), installed.install_command("--upgrade", "jax", "numpy")
+        )
+    return Finding(
+        "fail",
+        summary,
+        (culprit.name,),
+        installed.install_command(f"{culprit.name}!={culprit.version}", *keep),
+    )

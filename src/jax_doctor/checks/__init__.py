@@ -1,0 +1,82 @@
+"""The list of checks. Each turns the examination into a finding, or into None where it does not apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from jax_doctor.checks import (
+    accelerator,
+    apis,
+    backend,
+    cuda,
+    files,
+    imports,
+    libraries,
+    surroundings,
+    training,
+    versions,
+)
+from jax_doctor.exam import Exam
+from jax_doctor.findings import Finding
+from jax_doctor.results import Report, Result
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    run: Callable[[Exam], Finding | None]
+    quick: bool = False
+    needs_jax: bool = False
+    """When jax itself is broken, this check's failure would only repeat that."""
+
+
+CHECKS = (
+    Check("versions", versions.versions, quick=True),
+    Check("requirements", versions.requirements, quick=True),
+    Check("lock", versions.lock_drift, quick=True),
+    Check("files", files.files, quick=True),
+    Check("numpy-abi", backend.numpy_abi, quick=True),
+    Check("backend-init", backend.backend_init, quick=True),
+    Check("pjrt-options", backend.pjrt_options, quick=True),
+    Check("cuda-libraries", cuda.cuda_libraries),
+    Check("ptxas", cuda.ptxas),
+    Check("cuda-driver", cuda.cuda_driver, quick=True),
+    Check("cpu-train-step", training.cpu_train_step, needs_jax=True),
+    Check("sharded-train-step", training.sharded_train_step, needs_jax=True),
+    Check("gradient-accumulation", training.gradient_accumulation, needs_jax=True),
+    Check("multi-process", training.multi_process, needs_jax=True),
+    Check("imports", imports.imports, needs_jax=True),
+    *(Check(exercise.name, exercise) for exercise in libraries.EXERCISES),
+    Check("removed-apis", apis.removed_apis, needs_jax=True),
+    Check("scan", apis.scan, quick=True),
+    Check("accelerator", accelerator.accelerator, quick=True),
+    Check("allocator", surroundings.allocator, quick=True),
+    Check("shared-memory", surroundings.shared_memory, quick=True),
+    Check("hostname", surroundings.hostname, quick=True),
+)
+
+
+def examine(exam: Exam, only: Collection[str] = ()) -> Report:
+    """Runs the checks side by side; the examination limits how many children they have at once."""
+    named = {*only, *(["accelerator"] if exam.options.require_device else [])}
+    chosen = [
+        check for check in CHECKS if (check.name in named if only else check.quick or not exam.options.quick)
+    ]
+    with ThreadPoolExecutor(len(chosen)) as pool:
+        try:
+            results = list(pool.map(lambda check: _run(exam, check, check.name in only), chosen))
+        finally:
+            exam.close()  # On an interrupt, this ends the children that the threads wait for.
+    return Report(tuple(filter(None, results)))
+
+
+def _run(exam: Exam, check: Check, asked_for: bool) -> Result | None:
+    try:
+        finding = backend.JAX_IS_BROKEN if check.needs_jax and not exam.bare_jax().ok else check.run(exam)
+    except Exception as error:  # One check's crash must not cost the rest of the report.
+        finding = Finding("fail", f"the check itself crashed: {type(error).__name__}: {error}")
+    if finding is None and asked_for:
+        finding = Finding("unverified", "does not apply to this environment")
+    return finding.named(check.name) if finding else None

@@ -1,0 +1,76 @@
+"""Checks that the installed files are the ones that their wheels held."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from pathlib import Path
+
+from jax_doctor.exam import Exam
+from jax_doctor.findings import Finding, merged, names
+from jax_doctor.packages import Package, Recorded
+
+# Installers rewrite scripts, and many wheels carelessly share the other folders.
+_IGNORED_FOLDERS = {"..", "bin", "benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
+_CHUNK = 2**20
+
+
+def files(exam: Exam) -> Finding:
+    installed = exam.installed
+    vital = installed.core + (installed.nvidia if exam.platform == "cuda" else [])
+    packages = vital if exam.options.quick else installed.with_requirements(vital + installed.dependents)
+    findings, count = [], 0
+    for package in packages:
+        # conda patches files after their RECORD is written.
+        if (package.distribution.read_text("INSTALLER") or "").strip() == "conda":
+            continue
+        recorded = [file for file in package.files if _matters(file)]
+        count += len(recorded)
+        if changed := [file for file in recorded if not _intact(package.root, file, exam.options.quick)]:
+            findings.append(_damage(exam, package, changed, package in vital))
+    if not count:
+        return Finding("unverified", "no package of the stack has a RECORD to compare with")
+    compared = "size" if exam.options.quick else "hash"
+    return merged([Finding("pass", f"{count} files have the {compared} that their RECORD gives"), *findings])
+
+
+def _matters(file: Recorded) -> bool:
+    folder, nested, _ = file.path.partition("/")
+    if not file.digest or file.path.endswith(".pyc") or folder.endswith(".dist-info"):
+        return False
+    return folder not in _IGNORED_FOLDERS if nested else folder.endswith((".py", ".so"))
+
+
+def _intact(root: Path, file: Recorded, size_only: bool) -> bool:
+    algorithm, _, expected = file.digest.partition("=")
+    try:
+        if file.size and (root / file.path).stat().st_size != int(file.size):
+            return False
+        if size_only:
+            return True
+        digest = hashlib.new(algorithm)
+        with (root / file.path).open("rb") as stream:
+            while chunk := stream.read(_CHUNK):
+                digest.update(chunk)
+    except OSError:
+        return False
+    # The specification asks for base64, but some wheels have hex.
+    return expected.rstrip("=") in (
+        base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="),
+        digest.hexdigest(),
+    )
+
+
+def _damage(exam: Exam, package: Package, changed: list[Recorded], vital: bool) -> Finding:
+    paths = {file.path for file in changed}
+    rivals = [
+        other
+        for other in exam.installed.by_name.values()
+        if other is not package and other.root == package.root and paths & other.paths
+    ]
+    summary = f"{package}: {changed[0].path}" + (f" and {len(changed) - 1} more files" if changed[1:] else "")
+    summary += f" overwritten by {rivals[0]}" if rivals else " changed or removed since it was installed"
+    # Of two CUDA majors' wheels that share files, only this stack's own matters.
+    foreign = package.name[-5:] in ("-cu11", "-cu12", "-cu13") and package.name[-2:] != exam.device[-2:]
+    fix = exam.installed.reinstall_command(package)
+    return Finding("fail" if vital and not foreign else "warn", summary, names([package, *rivals]), fix)

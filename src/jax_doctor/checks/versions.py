@@ -1,0 +1,155 @@
+"""Checks of the installed versions against each other and the image's lock. They read only metadata."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from jax_doctor.exam import Exam
+from jax_doctor.findings import (
+    Finding,
+    listed,
+    merged,
+    names,
+    plugin_fault,
+    plugin_fix,
+    rival_plugins,
+    stack_fix,
+    wanted_libtpu,
+)
+from jax_doctor.packages import Package
+from jax_doctor.requirements import Requirement, canonical, release
+
+_OLDEST_JAX = "0.4.28"
+_LOCKED = re.compile(
+    r"^([A-Za-z0-9][\w.-]*)(?:\[[^]]*\])?\s*(?:==\s*([^\s;\\]+)|@\s*\S+)\s*(?:;([^\\#\n]*))?", re.M
+)
+_MAX_DRIFT = 12
+
+
+def versions(exam: Exam) -> Finding:
+    installed = exam.installed
+    jax, jaxlib = installed.get("jax"), installed.get("jaxlib")
+    if not (jax and jaxlib):
+        missing = tuple(name for name in ("jax", "jaxlib") if not installed.get(name))
+        fix = installed.install_command(f"jax[cpu]=={jax.version}") if jax else stack_fix(exam)
+        return Finding("fail", f"{listed(missing)}: not installed for this interpreter", missing, fix)
+    faults = [*_jaxlib(exam, jax, jaxlib), *_cuda(exam, jax, jaxlib), *_libtpu(exam, jax), *_leftovers(exam)]
+    if release(jax.version) < release(_OLDEST_JAX):
+        faults.append(Finding("unverified", f"the checks are written for jax {_OLDEST_JAX} and later"))
+    return merged([Finding("pass", f"{listed(installed.core)} are in step"), *faults])
+
+
+def _jaxlib(exam: Exam, jax: Package, jaxlib: Package) -> Iterator[Finding]:
+    # Until 0.4.30 jax named jaxlib only in its extras.
+    floor = jax.asks_for("jaxlib", "minimum-jaxlib") or Requirement("jaxlib")
+    implied = Requirement(
+        "jaxlib", ",".join(filter(None, [floor.specifier.replace("==", ">="), f"<={jax.version}"]))
+    )
+    wanted = jax.asks_for("jaxlib", "") or implied
+    if not wanted.allows(jaxlib.version):
+        fix = exam.installed.install_command(jax.pin, str(wanted))
+        yield Finding("fail", f"{jax} needs {wanted}, but {jaxlib} is installed", ("jaxlib", "jax"), fix)
+
+
+def _cuda(exam: Exam, jax: Package, jaxlib: Package) -> Iterator[Finding]:
+    if len(exam.installed.cuda_plugins) > 1:
+        yield rival_plugins(exam)
+    if exam.platform != "cuda":
+        return
+    parts = tuple(f"jax-{exam.device}-{part}" for part in ("plugin", "pjrt"))
+    if missing := tuple(name for name in parts if not exam.installed.get(name)):
+        yield Finding("fail", f"a {exam.device} stack needs {listed(missing)}", missing, plugin_fix(exam))
+        return
+    plugin, pjrt = exam.installed.present(*parts)
+    # jax 0.4.35 itself asks for a plugin and a jaxlib of different versions.
+    official = all(
+        (need := jax.asks_for(package.name, exam.device)) and need.allows(package.version)
+        for package in (plugin, jaxlib)
+    )
+    if plugin.version != pjrt.version:
+        yield plugin_fault(exam, f"and {pjrt} are halves of different releases")
+    elif release(plugin.version) != release(jaxlib.version) and not official:
+        yield plugin_fault(exam, f"is out of step with {jaxlib}")
+
+
+def _libtpu(exam: Exam, jax: Package) -> Iterator[Finding]:
+    installed, wanted = exam.installed, wanted_libtpu(exam)
+    libtpus = installed.libtpus
+    if len(libtpus) > 1:
+        again = installed.install_command(f"jax[tpu]=={jax.version}")
+        fix = f"{installed.uninstall_command(*names(libtpus))} && {again}"
+        yield Finding("fail", f"{listed(libtpus)} install the same libtpu.so", names(libtpus), fix)
+    elif exam.platform != "tpu" or not wanted:
+        return
+    elif not libtpus:
+        yield Finding("fail", f"a tpu stack needs {wanted}", (wanted.name,), stack_fix(exam))
+    elif libtpus[0].name != wanted.name or not wanted.allows(libtpus[0].version):
+        yield plugin_fault(exam, f"is installed, but {jax} asks for {wanted}")
+    override = exam.environ.get("TPU_LIBRARY_PATH")
+    if exam.platform == "tpu" and override and installed.owner(override) not in libtpus:
+        summary = f"TPU_LIBRARY_PATH makes jax load {override}, whose version is unknown"
+        yield Finding("warn", summary, names(libtpus), "unset TPU_LIBRARY_PATH")
+
+
+def _leftovers(exam: Exam) -> Iterator[Finding]:
+    for other in exam.installed.leftovers:
+        package = exam.installed.by_name[other.name]
+        if package in exam.installed.core:
+            summary = f"{package} and {other} are both recorded in {package.root}, so its files may be a mix"
+            uninstall = exam.installed.uninstall_command(package.name)
+            yield Finding("fail", summary, (package.name,), f"{uninstall}; {uninstall}; {stack_fix(exam)}")
+
+
+def requirements(exam: Exam) -> Finding:
+    """`pip check`, for jax and its libraries. Only jax's own needs block, as libraries are tried for real."""
+    installed = exam.installed
+    checked = installed.present("jax", "jaxlib") + installed.dependents
+    findings = [Finding("pass", f"the declared requirements of {len(checked)} packages are met")]
+    for package in checked:
+        for need in package.needs():
+            found = installed.get(need.name)
+            if (found and need.allows(found.version)) or (package.name, need.name) == ("jax", "jaxlib"):
+                continue
+            summary = f"{package} needs {need}, but {found or 'none'} is installed"
+            if found in installed.core:  # Moving jax would put its plugins out of step.
+                fix = installed.install_command(f"{package.name}!={package.version}", found.pin)
+                findings.append(Finding("warn", summary, (package.name,), fix))
+            else:
+                fix = installed.install_command(str(need))
+                vital = package in installed.core
+                findings.append(Finding("fail" if vital else "warn", summary, (need.name,), fix))
+    return merged(findings) if checked else Finding("unverified", "jax is not installed")
+
+
+def read_lock(text: str) -> dict[str, str]:
+    """The version of each package in a pip-tools lock. One that is pinned by URL has none."""
+    return {
+        canonical(name): version
+        for name, version, marker in _LOCKED.findall(text)
+        if Requirement(name, marker=marker.strip()).applies()
+    }
+
+
+def lock_drift(exam: Exam) -> Finding | None:
+    if not exam.options.lock:
+        return None
+    installed, locked = exam.installed, exam.options.lock
+    core = {"jax", "jaxlib", "libtpu", f"jax-{exam.device}-plugin", f"jax-{exam.device}-pjrt"}
+    changes = {}
+    for name in sorted(locked, key=lambda name: name not in core):
+        found = installed.get(name)
+        if not found or (locked[name] and not Requirement(name, f"=={locked[name]}").allows(found.version)):
+            changes[name] = f"{name} {locked[name] or '(a URL)'} -> {found.version if found else 'removed'}"
+    if not changes:
+        return Finding("pass", f"all {len(locked)} locked packages are at their locked versions")
+    shown = list(changes.values())
+    if len(shown) > _MAX_DRIFT:
+        shown[_MAX_DRIFT:] = [f"{len(shown) - _MAX_DRIFT} more"]
+    pins = [f"{name}=={locked[name]}" for name in changes if locked[name]]
+    return Finding(
+        "fail" if core & changes.keys() else "warn",
+        f"changed since the image was checked: {listed(shown)}",
+        tuple(changes),
+        installed.install_command("--no-deps", *pins) if pins else "install them again from the lock's URLs",
+    )

@@ -1,0 +1,141 @@
+"""Runs probes in child processes, so that a crash or a hang is an outcome like any other."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# The folder or zip file that holds this package replaces the working directory on the child's path, and
+# only until the package is imported: neither may shadow what is examined.
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; import jax_doctor; del sys.path[0]; "
+    "from jax_doctor.probes.child import main; main()"
+)
+_HOME = str(Path(__file__).absolute().parent.parent)
+_CRASH_REPORT = "Fatal Python error"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A call of `module.function` in `jax_doctor.probes`. Arguments and result are JSON values."""
+
+    function: str
+    arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Any = None
+    error: str = ""
+    frames: tuple[str, ...] = ()
+    """The source files on the stack at the error, outermost first."""
+    log: str = ""
+    """What the step printed."""
+    died: bool = False
+    """The process crashed or ran out of time."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.error
+
+
+class Children:
+    """Starts children, and ends all that are left when it is closed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._closed = False
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for process in self._running:
+                _kill_group(process)
+
+    def run(self, steps: Sequence[Step], environ: Mapping[str, str], seconds: float) -> list[Outcome]:
+        """Runs the steps in one process, each within `seconds`, up to and including the first that fails."""
+        outcomes = []
+        logged = 0
+        with tempfile.TemporaryFile() as log, self._start(steps, environ, log.fileno()) as process:
+            assert process.stdout
+            for _ in steps:
+                in_time = select.select([process.stdout], [], [], seconds)[0]
+                line = process.stdout.readline() if in_time else b""
+                reply = json.loads(line) if line.endswith(b"\n") else None
+                end = reply["logged"] if reply else os.fstat(log.fileno()).st_size
+                text = os.pread(log.fileno(), end - logged, logged).decode(errors="replace")
+                logged = end
+                if reply:
+                    outcome = Outcome(reply["value"], reply["error"], tuple(reply["frames"]), text)
+                elif in_time:
+                    _kill_group(process)
+                    outcome = _death(_ending(process.wait()), text)
+                else:
+                    outcome = _death(f"no answer within {seconds:g} s", text)
+                outcomes.append(outcome)
+                if not outcome.ok:
+                    break
+        return outcomes
+
+    @contextlib.contextmanager
+    def _start(
+        self, steps: Sequence[Step], environ: Mapping[str, str], log: int
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        request = json.dumps([[step.function, step.arguments] for step in steps])
+        with tempfile.TemporaryFile() as stdin, self._lock:
+            if self._closed:
+                raise InterruptedError("jax-doctor is stopping")
+            os.pwrite(stdin.fileno(), request.encode(), 0)
+            process = subprocess.Popen(
+                [sys.executable, "-X", "faulthandler", "-c", _BOOTSTRAP, _HOME],
+                bufsize=0,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environ,
+                start_new_session=True,
+            )
+            self._running.add(process)
+        with process:
+            try:
+                yield process
+            finally:
+                with self._lock:
+                    self._running.remove(process)
+                    _kill_group(process)
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    # macOS answers EPERM for a group of zombies.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"the process died of {signal.Signals(-status).name}"
+    return f"the process exited with status {status}"
+
+
+def _death(ending: str, log: str) -> Outcome:
+    printed, _, report = log.partition(_CRASH_REPORT)
+    # faulthandler lists the innermost frame first.
+    frames = re.findall(r'File "([^"]+)"', report.partition("Current thread")[2].partition("\n\n")[0])
+    said = [
+        line.strip() for line in printed.splitlines() if line.strip() and not re.match(r"\s+@|\*\*\*", line)
+    ]
+    error = f"{ending} after printing: {said[-1]}" if said else ending
+    return Outcome(error=error, frames=tuple(reversed(frames)), log=log, died=True)

@@ -1,0 +1,185 @@
+"""One examination: what was asked for, what is installed, and the probes that have been run."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import os
+import socket
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from jax_doctor import hardware
+from jax_doctor.children import Children, Outcome, Step
+from jax_doctor.packages import Installed, Package
+
+DEVICES = ("cpu", "tpu", "cuda12", "cuda13")
+CPU_DEVICES = 8
+IMPORT_JAX = Step("backend.import_jax")
+_LIBTPU_SECONDS = 15.0
+_MAX_CHILDREN = 4
+
+
+class UsageError(Exception):
+    """The command line, or a file that it names, is wrong."""
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str | None = None
+    quick: bool = False
+    require_device: bool = False
+    scan: tuple[Path, ...] = ()
+    lock: Mapping[str, str] | None = None
+    """The locked version of each package."""
+    timeout: float = 120.0
+
+
+class Setting(enum.Enum):
+    """What a child sees."""
+
+    CPU = enum.auto()
+    """CPU devices and no plugin, so that a broken plugin is not blamed on a library."""
+    PLUGINS = enum.auto()
+    """CPU devices, with the plugins loaded and jax's checks for a GPU switched off."""
+    HOST = enum.auto()
+    """What the user's own program would see."""
+
+
+class Exam:
+    def __init__(self, options: Options, installed: Installed, environ: Mapping[str, str]) -> None:
+        self.options = options
+        self.installed = installed
+        self.environ = environ
+        self._children = Children()
+        self._slots = threading.Semaphore(min(os.cpu_count() or 1, _MAX_CHILDREN))
+        self._libtpu = threading.Lock()
+        self._locks: dict[object, threading.Lock] = {}
+        self._outcomes: dict[object, list[Outcome]] = {}
+
+    def close(self) -> None:
+        self._children.close()
+
+    @cached_property
+    def device(self) -> str:
+        """What the environment is meant for."""
+        found = [*self.installed.cuda_plugins, *(["tpu"] if self.installed.libtpus else []), "cpu"]
+        if "tpu" in found and not hardware.absence("tpu"):
+            found.insert(0, "tpu")
+        return self.options.device or found[0]
+
+    @property
+    def platform(self) -> str:
+        """jax's name for the device."""
+        return self.device.rstrip("0123456789")
+
+    @property
+    def plugin(self) -> list[Package]:
+        """The packages that drive the device."""
+        if self.platform == "tpu":
+            return self.installed.libtpus
+        return self.installed.cuda_plugins.get(self.device, [])
+
+    @cached_property
+    def absence(self) -> str:
+        """Why there is no accelerator to open, or nothing if there is one."""
+        return "no accelerator is expected" if self.platform == "cpu" else hardware.absence(self.platform)
+
+    @property
+    def tpu_left_alone(self) -> bool:
+        """A TPU is attached, but starting libtpu could wait for the slice's other hosts."""
+        if self.platform != "tpu" or self.absence:
+            return False
+        shared = hardware.shares_tpu_slice(self.environ)
+        return self.options.quick or (shared and not self.options.require_device)
+
+    @property
+    def on_device(self) -> bool:
+        """Whether probes use a real accelerator."""
+        hidden = hardware.hiding_variable(self.platform, self.environ)
+        return not (self.absence or hidden or self.tpu_left_alone)
+
+    @property
+    def libtpu_without_tpu(self) -> bool:
+        """How libtpu behaves with no TPU is unknown, so only a known sign of a fault counts against it."""
+        return self.platform == "tpu" and bool(self.absence)
+
+    @property
+    def cuda_must_be_complete(self) -> bool:
+        """Otherwise CUDA may come from the system of the machine that has the GPU."""
+        return self.options.device is not None or not self.absence
+
+    def bare_jax(self) -> Outcome:
+        """Whether jax computes at all, with no plugin."""
+        return self.run(Setting.CPU, IMPORT_JAX, Step("backend.compute"))[-1]
+
+    def run(self, setting: Setting, *steps: Step, seconds: float | None = None) -> list[Outcome]:
+        """The outcomes up to the first failure. The same steps run once, whichever checks ask."""
+        key = (setting, steps)
+        holds_libtpu = self.platform == "tpu" and setting is not Setting.CPU
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._outcomes:
+                # Only one process at a time may hold libtpu.
+                with self._libtpu if holds_libtpu else contextlib.nullcontext(), self._slots:
+                    self._outcomes[key] = self._run(setting, steps, CPU_DEVICES, seconds)
+        return self._outcomes[key]
+
+    def ask_plugin(self, *steps: Step) -> list[Outcome]:
+        """Like `run`, with a short time limit for a libtpu that has no TPU to find."""
+        seconds = min(_LIBTPU_SECONDS, self.options.timeout) if self.libtpu_without_tpu else None
+        return self.run(Setting.PLUGINS, *steps, seconds=seconds)
+
+    def run_each(self, setting: Setting, steps: Sequence[Step]) -> list[Outcome]:
+        """An outcome for every step: after a failure, a fresh process takes the rest."""
+        outcomes: list[Outcome] = []
+        while len(outcomes) < len(steps):
+            outcomes += self.run(setting, *steps[len(outcomes) :])
+        return outcomes
+
+    def run_together(self, steps: Sequence[Step]) -> list[Outcome]:
+        """Each step in a process of its own, all at once, with the CPU devices divided among them."""
+        devices = CPU_DEVICES // len(steps)
+        with self._slots, ThreadPoolExecutor(len(steps)) as pool:
+            return list(pool.map(lambda step: self._run(Setting.CPU, [step], devices, None)[0], steps))
+
+    def _run(
+        self, setting: Setting, steps: Sequence[Step], devices: int, seconds: float | None
+    ) -> list[Outcome]:
+        environ = self._child_environ(setting, devices)
+        return self._children.run(steps, environ, seconds or self.options.timeout)
+
+    def _child_environ(self, setting: Setting, devices: int) -> dict[str, str]:
+        environ = {
+            **self.environ,
+            "JAX_ENABLE_COMPILATION_CACHE": "false",
+            "JAX_TRACEBACK_FILTERING": "off",
+            "PYTHONWARNINGS": "default::RuntimeWarning",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
+        if setting is Setting.HOST:
+            return environ
+        # gRPC would send even loopback traffic through a proxy.
+        environ = {name: value for name, value in environ.items() if not name.lower().endswith("_proxy")}
+        environ.pop("JAX_PLATFORM_NAME", None)
+        flags = f"{environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count={devices}"
+        environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices), XLA_FLAGS=flags.strip())
+        if setting is Setting.CPU:
+            return {**environ, "JAX_DOCTOR_HIDE_PLUGINS": "1"}
+        environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
+        if self.libtpu_without_tpu:
+            # Forcing makes jax send the flags and options that it sends on a TPU VM. The other two keep
+            # libtpu from calling the metadata server and from reporting.
+            environ.update(
+                JAX_FORCE_TPU_INIT="1", TPU_SKIP_MDS_QUERY="1", ENABLE_RUNTIME_UPTIME_TELEMETRY="0"
+            )
+        return environ
+
+
+def free_loopback_address() -> str:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{listener.getsockname()[1]}"

@@ -1,0 +1,109 @@
+"""What is wrong, who is at fault and what to do; and the fixes that several checks share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from jax_doctor.exam import Exam
+from jax_doctor.packages import Package
+from jax_doctor.requirements import Requirement
+from jax_doctor.results import Result, Status
+
+_SEVERITY: tuple[Status, ...] = ("fail", "warn", "unverified", "pass")
+_MAX_ERROR = 400
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A result before it has a check's name."""
+
+    status: Status
+    summary: str
+    packages: tuple[str, ...] = ()
+    fix: str = ""
+
+    def named(self, name: str) -> Result:
+        return Result(name, self.status, self.summary, self.packages, self.fix)
+
+
+def names(packages: Iterable[Package]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(package.name for package in packages))
+
+
+def listed(items: Iterable[object]) -> str:
+    *rest, last = list(map(str, items)) or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def brief(error: str) -> str:
+    """An error on one line of moderate length."""
+    text = " ".join(error.split())
+    return text if len(text) <= _MAX_ERROR else text[:_MAX_ERROR] + "..."
+
+
+def merged(findings: Sequence[Finding]) -> Finding:
+    """One finding with the worst status. It tells what is wrong if anything is, and else what was seen."""
+    ordered = sorted(findings, key=lambda finding: _SEVERITY.index(finding.status))
+    told = [finding for finding in ordered if finding.status in ("fail", "warn")] or findings
+    return Finding(
+        ordered[0].status,
+        "\n".join(dict.fromkeys(finding.summary for finding in told)),
+        tuple(dict.fromkeys(name for finding in told for name in finding.packages)),
+        "\n".join(dict.fromkeys(finding.fix for finding in told if finding.fix)),
+    )
+
+
+def wanted_libtpu(exam: Exam) -> Requirement | None:
+    jax = exam.installed.get("jax")
+    return (jax.asks_for("libtpu", "tpu") or jax.asks_for("libtpu-nightly", "tpu")) if jax else None
+
+
+def stack_fix(exam: Exam) -> str:
+    """The command that installs what the installed jax asks for on this device."""
+    extra = "" if exam.device == "cpu" else f"[{exam.device}]"
+    jax = exam.installed.get("jax")
+    return exam.installed.install_command(f"jax{extra}=={jax.version}" if jax else f"jax{extra}")
+
+
+def plugin_fix(exam: Exam) -> str:
+    """The command that brings the plugin into step with jaxlib, or restores one that is in step."""
+    installed, jaxlib = exam.installed, exam.installed.get("jaxlib")
+    if not (jaxlib and exam.plugin):
+        return stack_fix(exam)
+    if exam.platform == "tpu":
+        wanted = list(filter(None, [wanted_libtpu(exam)]))
+    else:
+        version = jaxlib.version.partition("+")[0]
+        wanted = [Requirement(f"jax-{exam.device}-{part}", f"=={version}") for part in ("plugin", "pjrt")]
+    if all((package := installed.get(need.name)) and need.allows(package.version) for need in wanted):
+        return installed.reinstall_command(*exam.plugin)
+    return installed.install_command(*map(str, wanted))
+
+
+def plugin_fault(exam: Exam, cause: str) -> Finding:
+    """A failure of the device's plugin. `cause` continues a sentence that starts with the plugin's name."""
+    plugin = exam.plugin[0] if exam.plugin else "the plugin"
+    return Finding("fail", f"{plugin} {cause}", names(exam.plugin), plugin_fix(exam))
+
+
+def jaxlib_name(exam: Exam) -> str:
+    return exam.installed.describe("jaxlib") or "jaxlib"
+
+
+def rival_plugins(exam: Exam) -> Finding:
+    plugins = exam.installed.cuda_plugins
+    kept = exam.device if exam.device in plugins else next(iter(plugins), "")
+    extra = [package for device in plugins if device != kept for package in plugins[device]]
+    if not extra:
+        cause = "two plugins for one platform were installed, and jax can register only one"
+        return Finding(
+            "fail", cause, fix="keep one jax-cudaNN-plugin and its jax-cudaNN-pjrt, and uninstall the rest"
+        )
+    return Finding(
+        "fail",
+        f"the {listed(plugins)} plugins are both installed; jax registers whichever it meets first, and "
+        "only logs that the other failed",
+        names(extra if exam.options.device else extra + plugins[kept]),
+        exam.installed.uninstall_command(*names(extra)),
+    )

@@ -1,0 +1,68 @@
+"""`jax-doctor versions`: the versions of jax and its plugins, and of the interfaces between them."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from jax_doctor.checks.backend import plugin_library, plugin_versions
+from jax_doctor.children import Step
+from jax_doctor.exam import Exam, Setting
+from jax_doctor.findings import brief
+from jax_doctor.packages import Package
+
+
+@dataclass(frozen=True)
+class Plugin:
+    package: str
+    version: str
+    pjrt_api: str | None
+    stablehlo: list[str] | None
+    """The oldest and the newest version that it reads."""
+    error: str
+
+
+@dataclass(frozen=True)
+class Inventory:
+    python: str
+    device: str
+    packages: dict[str, str]
+    stablehlo: list[str] | None
+    """The oldest and the newest version that jaxlib writes."""
+    plugins: list[Plugin]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def table(self) -> str:
+        rows = {"python": self.python, "device": self.device, **self.packages}
+        if self.stablehlo and "jaxlib" in rows:
+            rows["jaxlib"] += f"  StableHLO {' to '.join(self.stablehlo)}"
+        for plugin in self.plugins:
+            details = [
+                plugin.pjrt_api and f"PJRT API {plugin.pjrt_api}",
+                plugin.stablehlo and f"StableHLO {' to '.join(plugin.stablehlo)}",
+                plugin.error,
+            ]
+            rows[plugin.package] += "  " + ", ".join(str(detail) for detail in details if detail)
+        width = max(map(len, rows))
+        return "\n".join(f"{name:<{width}}  {text}" for name, text in rows.items())
+
+
+def take_inventory(exam: Exam) -> Inventory:
+    installed = exam.installed
+    libraries = [(package, plugin_library(exam, [package])) for package in installed.plugins]
+    return Inventory(
+        platform.python_version(),
+        exam.device,
+        {package.name: package.version for package in installed.core},
+        exam.run(Setting.CPU, Step("private.stablehlo_range"))[0].value,
+        [_plugin(exam, package, library) for package, library in libraries if library],
+    )
+
+
+def _plugin(exam: Exam, package: Package, library: str) -> Plugin:
+    outcomes = plugin_versions(exam, library)
+    stablehlo = outcomes[1].value if outcomes[0].ok else None
+    return Plugin(package.name, package.version, outcomes[0].value, stablehlo, brief(outcomes[-1].error))

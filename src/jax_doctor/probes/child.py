@@ -1,0 +1,60 @@
+"""The main loop of a child: steps come in on stdin, and one line of JSON for each goes out on stdout."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import resource
+import signal
+import sys
+import traceback
+from typing import Any
+
+from jax_doctor.probes import private
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # What the examined code prints joins the log, and leaves the real stdout to the replies.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    del sys.argv[1:]
+    if os.environ.get("JAX_DOCTOR_HIDE_PLUGINS"):
+        private.hide_plugins()
+    for function, arguments in json.load(sys.stdin):
+        reply = _call(function, arguments)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        print(json.dumps({**reply, "logged": os.fstat(2).st_size}), file=replies, flush=True)
+        if reply["error"]:
+            break
+    os._exit(0)  # Exit handlers of a half-initialised runtime can hang.
+
+
+def _call(function: str, arguments: list[Any]) -> dict[str, Any]:
+    module, name = function.split(".")
+    try:
+        value = getattr(importlib.import_module(f"jax_doctor.probes.{module}"), name)(*arguments)
+    except BaseException as error:  # A library may call sys.exit() while it is imported.
+        return {"value": None, **describe_error(error)}
+    return {"value": value, "error": "", "frames": []}
+
+
+def describe_error(error: BaseException) -> dict[str, Any]:
+    """The error with its root cause, since libraries wrap errors from lazy imports and from threads."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    frames = [
+        frame.f_code.co_filename for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)
+    ]
+    text = f"{type(chain[-1]).__name__}: {chain[-1]}"
+    if str(chain[-1]) not in str(error):
+        text += f" (raised as {type(error).__name__}: {error})"
+    return {"error": text, "frames": frames}

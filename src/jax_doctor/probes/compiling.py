@@ -1,0 +1,61 @@
+"""Compiles a step for a machine that is not there."""
+
+from __future__ import annotations
+
+import functools
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental import topologies
+
+from jax_doctor.probes import model
+from jax_doctor.targets import TARGETS
+
+
+@functools.cache
+def _devices(name: str) -> list[Any]:
+    target = TARGETS[name]
+    if target.platform == "cpu":
+        return list(jax.devices())
+    return list(topologies.get_topology_desc(platform=target.platform, **target.topology).devices)
+
+
+def describe_target(name: str) -> int:
+    """Returns the number of devices."""
+    return len(_devices(name))
+
+
+@functools.cache
+def _lowered(name: str, file: str, function: str) -> Any:
+    build: Any = model.abstract_step
+    if file:
+        # As under `python FILE` and `python -m`, the step may import its neighbours.
+        sys.path[:0] = [str(Path(file).parent), str(Path.cwd())]
+        build = runpy.run_path(file).get(function)
+        if not callable(build):
+            raise LookupError(f"{file} has no function `{function}`")
+    built = build(_devices(name))
+    if not (isinstance(built, tuple) and len(built) == 2 and hasattr(built[0], "lower")):
+        raise TypeError(f"`{function}` must return a jitted function and a tuple of its arguments")
+    return built[0].lower(*built[1])
+
+
+def lower(name: str, file: str = "", function: str = "") -> None:
+    """Traces the step. One that is placed on none of the target's devices would be compiled for the CPU."""
+    lowered = _lowered(name, file, function)
+    if name != "cpu" and "sharding" not in lowered.as_text():
+        raise ValueError(f"`{function}` gives its arguments no sharding on the devices that it is passed")
+
+
+def compile_step(name: str, file: str = "", function: str = "") -> dict[str, int]:
+    """Returns bytes per device."""
+    compiled = _lowered(name, file, function).compile(dict(TARGETS[name].compiler_options) or None)
+    analysis = compiled.memory_analysis()
+    if analysis is None:
+        return {}
+    return {
+        kind: getattr(analysis, f"{kind}_size_in_bytes") for kind in ("argument", "output", "temp", "alias")
+    }

@@ -1,0 +1,203 @@
+"""Error texts whose cause is known. The checks and `jax-doctor explain` share them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jax_doctor.exam import Exam
+from jax_doctor.findings import Finding, brief, jaxlib_name, names, plugin_fault, rival_plugins, stack_fix
+
+DRIVER_SERIES = {"cuda12": 525, "cuda13": 580}
+HOSTNAME_FIX = 'echo "127.0.0.1 $(hostname)" >> /etc/hosts'
+SHM_FIX = "docker run --shm-size=2g ...  # in Kubernetes, mount an emptyDir with medium: Memory at /dev/shm"
+METADATA_ORDER_FIX = (
+    "give nnx.Param its metadata in one keyword order everywhere, or move to flax>=0.12 with its jax"
+)
+
+
+@dataclass(frozen=True)
+class Sign:
+    name: str
+    pattern: str
+    explain: Callable[[Exam, str], Finding]
+    """Takes the text that the pattern matched."""
+
+    def find(self, text: str) -> re.Match[str] | None:
+        return re.search(self.pattern, text)
+
+
+def _rejected_option(exam: Exam, text: str) -> Finding:
+    return plugin_fault(exam, f"rejects the option `{text.split()[-1]}` that {jaxlib_name(exam)} sends")
+
+
+def _plugin_mismatch(exam: Exam, text: str) -> Finding:
+    return plugin_fault(exam, f"does not fit {jaxlib_name(exam)}: {brief(text)}")
+
+
+def _cuda_library(exam: Exam, text: str) -> Finding:
+    summary = f"a CUDA library or tool is missing, too old, or shadowed by another copy: {brief(text)}"
+    return Finding("fail", summary, names(exam.plugin), f"unset LD_LIBRARY_PATH CUDA_ROOT; {stack_fix(exam)}")
+
+
+def old_driver(exam: Exam, text: str) -> Finding:
+    series = DRIVER_SERIES.get(exam.device)
+    fix = (
+        f"install an NVIDIA driver of series {series} or later" if series else "install a newer NVIDIA driver"
+    )
+    if exam.device == "cuda13":
+        fix += ", or use a cuda12 stack"
+    return Finding(
+        "fail", f"the NVIDIA driver is too old for this stack: {brief(text)}", names(exam.plugin), fix
+    )
+
+
+def _fell_back(exam: Exam, text: str) -> Finding:
+    summary = f"jax could not use the accelerator: {brief(text)}"
+    return Finding("fail", summary, names(exam.plugin), "jax-doctor --require-device  # on that machine")
+
+
+def _advice(cause: str, fix: str, *packages: str) -> Callable[[Exam, str], Finding]:
+    return lambda exam, text: Finding("fail", f"{cause}: {brief(text)}", packages, fix)
+
+
+PLUGIN_MISMATCHES = (
+    Sign("rejected-option", r"Unexpected option name passed to PJRT_Client_Create: \w+", _rejected_option),
+    Sign(
+        "pjrt-version",
+        r"Mismatched PJRT plugin PJRT API.*|Plugin PJRT API version .* older.*"
+        r"|Unexpected PJRT_\w+ size.*",
+        _plugin_mismatch,
+    ),
+    Sign(
+        "stablehlo-version",
+        r"[Ff]ailed to (?:de)?serialize (?:StableHLO|portable artifact).*|Invalid StableHLO target version.*",
+        _plugin_mismatch,
+    ),
+    Sign(
+        "plugin-version",
+        r"JAX plugin \S+ version \S+ is installed, but it is not compatible.*"
+        r"|Pallas TPU requires a.* libtpu.*"
+        r"|Unknown command line flag 'xla_tpu_use_enhanced_launch_barrier'",  # jax adds this flag itself.
+        _plugin_mismatch,
+    ),
+)
+TWO_PLUGINS = Sign(
+    "two-plugins", r"PJRT_Api already exists for device type", lambda exam, _: rival_plugins(exam)
+)
+CUDA_TOOLS = Sign(
+    "cuda-tools",
+    r"(?:Couldn't find a suitable version of|Couldn't invoke|Failed to launch) (?:ptxas|nvlink).*"
+    r"|No PTX compilation provider is available.*|libdevice not found.*"
+    r"|ptxas.*(?:Unsupported \.version|too old).*",
+    _cuda_library,
+)
+
+SIGNS = (
+    *PLUGIN_MISMATCHES,
+    TWO_PLUGINS,
+    CUDA_TOOLS,
+    Sign(
+        "cuda-libraries",
+        r"Outdated \w+ installation found|Unable to load cu\w+\. Is it installed\?"
+        r"|Loaded runtime CuDNN library.*"
+        r"|DNN library initialization failed|lib(?:cu|nv|nccl)\w*\.so[.\d]*: undefined symbol.*",
+        _cuda_library,
+    ),
+    Sign(
+        "cuda-driver",
+        r"CUDA driver version is insufficient for CUDA runtime version|cudaErrorInsufficientDriver"
+        r"|CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
+        old_driver,
+    ),
+    Sign(
+        "plugin-kernels",
+        r"No (?:FFI handler registered for|registered implementation for (?:untyped )?custom call to) "
+        r".*(?:CUDA|cuda|gpu).*",
+        lambda exam, text: plugin_fault(exam, f"has not registered its kernels: {brief(text)}"),
+    ),
+    Sign(
+        "plugin-initialize",
+        r"Jax plugin configuration error.*",
+        lambda exam, text: plugin_fault(exam, f"did not start, and jax carried on without it: {brief(text)}"),
+    ),
+    Sign(
+        "tpu-in-use",
+        r"TPU is already in use by.*|libtpu multi-process lockfile|open\(/dev/(?:vfio|accel).*resource busy",
+        _advice("another process holds the TPU", "fuser -v /dev/accel* /dev/vfio/*  # then end that process"),
+    ),
+    Sign(
+        "tpu-slice",
+        r"TPU backend initialization is taking more than.*",
+        _advice("a TPU client waits for every host of its slice", "start the program on all hosts at once"),
+    ),
+    Sign(
+        "cpu-fallback",
+        r"[^\n:]*Falling back to cpu|Unable to initialize backend '(?:cuda|tpu)'.*|No visible GPU devices",
+        _fell_back,
+    ),
+    Sign(
+        "xla-flags",
+        r"Unknown flags? in XLA_FLAGS.*",
+        _advice("XLA stops at a flag that this jaxlib does not know", "remove that flag from XLA_FLAGS"),
+    ),
+    Sign(
+        "avx",
+        r"built using AVX instructions",
+        _advice(
+            "jaxlib needs AVX, which this CPU or emulator lacks", "run on an x86-64 host with AVX", "jaxlib"
+        ),
+    ),
+    Sign(
+        "metadata-order",
+        r"Mismatch custom node data",
+        _advice(
+            "two trees differ in their static data; flax 0.11.1 and 0.11.2 also say so when only the "
+            "order of an nnx.Param's metadata differs",
+            METADATA_ORDER_FIX,
+            "flax",
+        ),
+    ),
+    Sign(
+        "multi-host-placement",
+        r"device_put's second argument must be a Device or a Sharding which represents addressable devices",
+        _advice(
+            "an array committed to one process's device was put on a sharding that spans processes",
+            "use jax.make_array_from_process_local_data, or create it under jax.jit(out_shardings=...)",
+        ),
+    ),
+    Sign(
+        "out-of-memory",
+        r"RESOURCE_EXHAUSTED.*",
+        _advice(
+            "the program needs more memory than a device has free, and that changes between jax releases",
+            "shard further, shrink the batch or rematerialise; to measure without the device: "
+            "jax-doctor memory --target TARGET --step FILE:FUNCTION",
+        ),
+    ),
+    Sign(
+        "allocator",
+        r"Attempt to free invalid pointer",
+        _advice(
+            "tcmalloc, usually preloaded, was asked to free another allocator's memory", "unset LD_PRELOAD"
+        ),
+    ),
+    Sign(
+        "shared-memory",
+        r"Bus error|died of SIGBUS|(?:shared memory|/dev/shm|/psm_).*No space left on device",
+        _advice("the usual cause is a full /dev/shm", SHM_FIX),
+    ),
+    Sign(
+        "hostname",
+        r"Unable to find address for.*",
+        _advice("gloo needs the hostname to resolve", HOSTNAME_FIX),
+    ),
+)
+
+
+def recognise(exam: Exam, text: str, signs: tuple[Sign, ...] = SIGNS) -> Finding | None:
+    for sign in signs:
+        if match := sign.find(text):
+            return sign.explain(exam, match[0])
+    return None

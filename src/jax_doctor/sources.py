@@ -1,0 +1,184 @@
+"""Finds the uses of jax in Python files and notebooks, without running them."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+_TEST = re.compile(r"(?:.*_)?tests?|tests?_.*|testing|conftest")
+_GUARD_WORDS = re.compile(r"hasattr|getattr|version|signature|TYPE_CHECKING|find_spec", re.IGNORECASE)
+_CAUGHT = re.compile(r"AttributeError|ImportError|ModuleNotFoundError|TypeError|\b(?:Base)?Exception")
+_MAGIC = re.compile(r"^(\s*)(?:\w+\s*=\s*)?[%!](?!=).*", re.MULTILINE)
+_FOREIGN_CELL = re.compile(r"\s*%%(?!time|capture)")
+_Function = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+@dataclass(frozen=True)
+class Use:
+    """A dotted name under `jax`, with the keywords that it is called with."""
+
+    place: str
+    name: str
+    keywords: tuple[str, ...] = ()
+
+
+def is_test(path: PurePath) -> bool:
+    return any(_TEST.fullmatch(part) for part in (*path.parent.parts, path.stem))
+
+
+def uses(path: Path) -> list[Use]:
+    """The unguarded uses in a file. Raises OSError, SyntaxError or ValueError if it cannot be read."""
+    source = path.read_bytes()
+    if b"jax" not in source:
+        return []
+    finder = _Finder()
+    if path.suffix != ".ipynb":
+        finder.read(f"{path}:", ast.parse(source))
+        return finder.found
+    for number, code in _cells(source):
+        try:
+            tree = ast.parse(code)
+        except SyntaxError:
+            try:
+                tree = ast.parse(_MAGIC.sub(r"\1pass", code))
+            except SyntaxError:
+                continue  # The other cells still run.
+        finder.read(f"{path}:cell {number}:", tree)
+    return finder.found
+
+
+def _cells(notebook: bytes) -> Iterator[tuple[int, str]]:
+    try:
+        for number, cell in enumerate(json.loads(notebook)["cells"], 1):
+            if cell["cell_type"] == "code" and not _FOREIGN_CELL.match(code := "".join(cell["source"])):
+                yield number, code
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a notebook") from error
+
+
+class _Finder(ast.NodeVisitor):
+    def __init__(self) -> None:
+        self.found: list[Use] = []
+        self._prefix = ""
+        self._aliases: dict[str, str] = {}
+        self._flags: set[str] = set()
+        """Variables that hold the result of a version or feature test."""
+        self._patched: set[str] = set()
+        self._guarded = False
+        self._lazy_annotations = False
+
+    def read(self, prefix: str, tree: ast.Module) -> None:
+        self._prefix = prefix
+        self.visit(tree)
+
+    def _note(self, node: ast.expr | ast.stmt, name: str, keywords: tuple[str, ...] = ()) -> None:
+        if not self._guarded and name not in self._patched:
+            self.found.append(Use(f"{self._prefix}{node.lineno}", name, keywords))
+
+    def _dotted(self, node: ast.expr) -> str | None:
+        if isinstance(node, ast.Attribute):
+            parent = self._dotted(node.value)
+            return parent and f"{parent}.{node.attr}"
+        return self._aliases.get(node.id) if isinstance(node, ast.Name) else None
+
+    def _is_guard(self, test: ast.AST) -> bool:
+        words = [getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(test)]
+        return any(_GUARD_WORDS.search(word) or word in self._flags for word in words)
+
+    def _visit_all(self, nodes: Sequence[ast.AST], guarded: bool) -> None:
+        outer = self._guarded
+        self._guarded = outer or guarded
+        for node in nodes:
+            self.visit(node)
+            # What follows `if hasattr(...): return ...` is the other branch.
+            if isinstance(node, (ast.If, ast.Try)) and self._leaves_early(node):
+                self._guarded = True
+        self._guarded = outer
+
+    def _leaves_early(self, node: ast.If | ast.Try) -> bool:
+        if isinstance(node, ast.Try):
+            return isinstance(node.body[-1], ast.Return) and _catches(node)
+        return isinstance(node.body[-1], (ast.Return, ast.Continue)) and self._is_guard(node.test)
+
+    def generic_visit(self, node: ast.AST) -> None:
+        guarded = False
+        if isinstance(node, (ast.If, ast.IfExp)):
+            guarded = self._is_guard(node.test)
+        elif isinstance(node, ast.BoolOp):
+            guarded = self._is_guard(node)
+        elif isinstance(node, ast.With):
+            guarded = any(re.search(r"suppress|[Rr]aises", ast.unparse(item)) for item in node.items)
+        children = list(ast.iter_child_nodes(node))
+        if self._lazy_annotations:
+            hints = (getattr(node, "annotation", None), getattr(node, "returns", None))
+            children = [child for child in children if child not in hints]
+        outer = self._aliases
+        if isinstance(node, _Function):
+            hidden = {argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
+            self._aliases = {name: target for name, target in outer.items() if name not in hidden}
+        self._visit_all(children, guarded)
+        self._aliases = outer
+
+    def visit_Try(self, node: ast.Try) -> None:
+        if guarded := _catches(node):
+            # `except ImportError: HAS_X = False` makes a flag too.
+            assigned = [
+                part for handler in node.handlers for part in ast.walk(handler) if isinstance(part, ast.Name)
+            ]
+            self._flags.update(name.id for name in assigned if isinstance(name.ctx, ast.Store))
+        self._visit_all([*node.body, *node.handlers, *node.orelse], guarded)
+        self._visit_all(node.finalbody, False)
+
+    def visit_Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            if alias.name.partition(".")[0] == "jax":
+                self._aliases[alias.asname or "jax"] = alias.name if alias.asname else "jax"
+                self._note(node, alias.name)
+            else:
+                self._aliases.pop(alias.asname or alias.name, None)
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
+        from_jax = not node.level and (node.module or "").partition(".")[0] == "jax"
+        for alias in node.names:
+            self._lazy_annotations |= (node.module, alias.name) == ("__future__", "annotations")
+            self._aliases.pop(alias.asname or alias.name, None)
+            if from_jax and alias.name != "*":
+                self._note(node, f"{node.module}.{alias.name}")
+                # A guarded import has a fallback, under the same name.
+                if not self._guarded:
+                    self._aliases[alias.asname or alias.name] = f"{node.module}.{alias.name}"
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self._visit_all([node.value, *node.targets], False)
+        if self._is_guard(node.value):
+            self._flags.update(target.id for target in node.targets if isinstance(target, ast.Name))
+
+    def visit_Name(self, node: ast.Name) -> None:
+        if isinstance(node.ctx, ast.Store):
+            self._aliases.pop(node.id, None)
+
+    def visit_Attribute(self, node: ast.Attribute) -> None:
+        name = self._dotted(node)
+        if not name:
+            self.visit(node.value)
+        elif isinstance(node.ctx, ast.Load):
+            self._note(node, name)
+        else:
+            self._patched.add(name)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        callee = node.func
+        if node.args and getattr(callee, "attr", getattr(callee, "id", "")) == "partial":
+            callee = node.args[0]
+        keywords = tuple(keyword.arg for keyword in node.keywords if keyword.arg)
+        if keywords and (name := self._dotted(callee)):
+            self._note(node, name, keywords)
+        self.generic_visit(node)
+
+
+def _catches(node: ast.Try) -> bool:
+    return any(not handler.type or _CAUGHT.search(ast.unparse(handler.type)) for handler in node.handlers)
