@@ -16,23 +16,26 @@ NUMPY_ABI = re.compile(
     r"|numpy\.\w+ size changed|compiled against (?:NumPy C-)?(?:API|ABI) version"
     r"|No module named 'numpy\._core"
 )
-_MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
+MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
 _MISSING_NAME = re.compile(
     r"module '([\w.]+)' has no attribute|cannot import name '\w+' from '([\w.]+)'|No module named '([\w.]+)'"
     r"|\b(jax)\.[\w.]+ was removed"
 )
 
 
-def diagnose(exam: Exam, doing: str, outcome: Outcome) -> Finding:
+def diagnose(exam: Exam, doing: str, outcome: Outcome, suspect: Package | None = None) -> Finding:
     """The `fail` for a step that went wrong while `doing` something."""
-    text = outcome.error + (outcome.log if outcome.died else "")
-    return signs.recognise(exam, text) or blame(exam, doing, outcome)
+    text = outcome.error + "\n" + (outcome.log if outcome.died else "")
+    return signs.recognise(exam, text) or blame(exam, doing, outcome, suspect)
 
 
-def blame(exam: Exam, doing: str, outcome: Outcome) -> Finding:
-    """Blames the innermost library on the stack, and the package whose name it missed unless that is jax."""
+def blame(exam: Exam, doing: str, outcome: Outcome, suspect: Package | None = None) -> Finding:
+    """Blames the innermost library on the stack, and the package whose name it missed unless that is jax.
+
+    `suspect` is the library that was called. It takes the blame when the stack shows no other.
+    """
     installed = exam.installed
-    stack = [package for file in outcome.frames if (package := installed.owner(file))]
+    stack = [package for package in (suspect, *map(installed.owner, outcome.frames)) if package]
     if NUMPY_ABI.search(outcome.error + outcome.log) and (abi := _numpy_abi(installed, doing, stack)):
         return abi
     provider = named_provider(installed, outcome.error)
@@ -49,7 +52,7 @@ def blame(exam: Exam, doing: str, outcome: Outcome) -> Finding:
     summary = (
         f"{doing} fails with {listed(installed.present(*names(culprits), 'jax'))}: {brief(outcome.error)}"
     )
-    if (missing := _MISSING_MODULE.search(outcome.error)) and not provider:
+    if (missing := MISSING_MODULE.search(outcome.error)) and not provider:
         module = missing[1].partition(".")[0]
         asked = [
             str(need) for package in stack[-1:] for need in package.needs() if not installed.get(need.name)

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -52,18 +53,20 @@ class Outcome:
 
 
 class Children:
-    """Starts children, and ends all that are left when it is closed."""
+    """Starts children, and when it is closed ends them and removes their temporary files."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
+        self._scratch = tempfile.mkdtemp(prefix="jax-doctor-")
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             for process in self._running:
                 _kill_group(process)
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def run(self, steps: Sequence[Step], environ: Mapping[str, str], seconds: float) -> list[Outcome]:
         """Runs the steps in one process, each within `seconds`, up to and including the first that fails."""
@@ -105,7 +108,7 @@ class Children:
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=environ,
+                env={**environ, "TMPDIR": self._scratch},
                 start_new_session=True,
             )
             self._running.add(process)

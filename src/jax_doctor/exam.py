@@ -140,9 +140,8 @@ class Exam:
             outcomes += self.run(setting, *steps[len(outcomes) :])
         return outcomes
 
-    def run_together(self, steps: Sequence[Step]) -> list[Outcome]:
-        """Each step in a process of its own, all at once, with the CPU devices divided among them."""
-        devices = CPU_DEVICES // len(steps)
+    def run_together(self, steps: Sequence[Step], devices: int) -> list[Outcome]:
+        """Each step in a process of its own that has so many CPU devices, all at once."""
         with self._slots, ThreadPoolExecutor(len(steps)) as pool:
             return list(pool.map(lambda step: self._run(Setting.CPU, [step], devices, None)[0], steps))
 

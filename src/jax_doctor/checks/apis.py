@@ -8,12 +8,14 @@ from pathlib import Path, PurePath
 
 from jax_doctor.blame import another_release, diagnose
 from jax_doctor.checks.backend import JAX_IS_BROKEN
+from jax_doctor.checks.libraries import works
 from jax_doctor.children import Outcome, Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, listed, merged, names
+from jax_doctor.packages import Package
 from jax_doctor.sources import is_test
 
-_SHOWN_PER_PACKAGE = 500
+_SHOWN_PER_PACKAGE = 20
 
 
 def _scan(exam: Exam, files: list[str]) -> Outcome:
@@ -35,18 +37,24 @@ def removed_apis(exam: Exam) -> Finding | None:
         return diagnose(exam, "resolving jax's names", outcome)
     findings = [Finding("pass", f"{outcome.value['uses']} uses of jax in installed packages resolve")]
     for package in installed.present(*names(owners.values())):
-        lines = [
-            f"{place.replace(f'{package.root}/', '', 1)}: {problem}"
-            for file, place, problem in outcome.value["stale"]
-            if owners[file] is package
+        stale = [
+            (place, problem) for file, place, problem in outcome.value["stale"] if owners[file] is package
         ]
-        if len(lines) > _SHOWN_PER_PACKAGE:
-            lines[_SHOWN_PER_PACKAGE:] = [f"and {len(lines) - _SHOWN_PER_PACKAGE} more in {package}"]
-        if lines:
-            findings.append(
-                Finding("warn", "\n".join(lines), (package.name,), another_release(installed, package))
-            )
+        if stale:
+            findings.append(_stale_in(exam, package, stale))
     return merged(findings)
+
+
+def _stale_in(exam: Exam, package: Package, stale: list[tuple[str, str]]) -> Finding:
+    lines = [f"{place.replace(f'{package.root}/', '', 1)}: {problem}" for place, problem in stale]
+    if len(lines) > _SHOWN_PER_PACKAGE:
+        lines[_SHOWN_PER_PACKAGE:] = [f"and {len(lines) - _SHOWN_PER_PACKAGE} more in {package}"]
+    # Libraries that are developed beside jax ship opt-in features written for its next release.
+    if all(problem.startswith("jax.experimental.") for _, problem in stale) and works(exam, package):
+        return Finding(
+            "pass", "\n".join([f"{package} works, but names experimental APIs that are absent:", *lines])
+        )
+    return Finding("warn", "\n".join(lines), (package.name,), another_release(exam.installed, package))
 
 
 def _user_files(root: Path) -> Iterator[str]:

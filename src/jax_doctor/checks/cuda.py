@@ -24,12 +24,20 @@ _LIBRARIES = {
     "cusolver": ("libcusolver", 1000, 100),
     "cusparse": ("libcusparse", 1000, 100),
 }
-_NOT_LOADED = Finding("unverified", "the plugin does not load; see backend-init")
 
 
 def _survey(exam: Exam) -> list[Outcome]:
-    libraries = Step("cuda.libraries", (exam.device, tuple(_LIBRARIES)))
-    return exam.run(Setting.PLUGINS, Step("private.cuda_folder"), libraries)
+    """jax's CUDA folder, plugin discovery, each library's version, and what is then mapped."""
+    steps = [Step("private.cuda_folder"), Step("private.discover_plugins")]
+    steps += [Step("cuda.library_version", (exam.device, name)) for name in _LIBRARIES]
+    steps.append(Step("cuda.mapped_libraries"))
+    outcomes = exam.run(Setting.PLUGINS, *steps)
+    # Old plugins crash when asked about a library that is absent, so go on to the next.
+    return exam.run_each(Setting.PLUGINS, steps) if outcomes[2:] and outcomes[-1].died else outcomes
+
+
+def _unasked(outcome: Outcome) -> Finding:
+    return Finding("unverified", f"the plugin cannot be asked: {brief(outcome.error)}")
 
 
 def _wheels(exam: Exam) -> list[Package]:
@@ -58,25 +66,25 @@ def _absent(exam: Exam, what: str, stem: str) -> Finding:
         summary = f"{what} is in {wheel[0]}, but cannot be used"
         return Finding("fail", summary, names(wheel), exam.installed.reinstall_command(*wheel))
     if not exam.cuda_must_be_complete:
-        return Finding("unverified", f"{what} is not here, so the GPU machine's own CUDA must provide it")
+        return Finding(
+            "unverified", f"left to the CUDA of the machine with the GPU, and not found here: {what}"
+        )
     missing = tuple(need.name for need in _wheel_requirements(exam) if not exam.installed.get(need.name))
-    return Finding("fail", f"{what} is missing", tuple(dict.fromkeys(missing)), stack_fix(exam))
+    return Finding("fail", f"not found: {what}", tuple(dict.fromkeys(missing)), stack_fix(exam))
 
 
 def cuda_libraries(exam: Exam) -> Finding | None:
     if exam.platform != "cuda":
         return None
     findings = [*_below_floor(exam)]
-    survey = _survey(exam)[-1]
-    findings += _shadows(exam, survey.value["mapped"] if survey.ok else [])
-    if not survey.ok:
-        return merged([*findings, _NOT_LOADED])
-    versions = survey.value["versions"]
+    survey = _survey(exam)
+    findings += _shadows(exam, survey[-1].value or [])
+    if not survey[-1].ok:
+        return merged([*findings, _unasked(survey[-1])])
+    versions = {name: outcome.value or [None, None] for name, outcome in zip(_LIBRARIES, survey[2:])}
     unloadable = [_LIBRARIES[name][0] for name, (loaded, _) in versions.items() if not loaded]
     if unloadable and not any(_wheel_of(exam, stem) for stem in unloadable):
-        findings.append(
-            _absent(exam, f"each of {listed(unloadable)}" if unloadable[1:] else unloadable[0], "")
-        )
+        findings.append(_absent(exam, listed(unloadable), ""))
     else:
         findings += [_absent(exam, stem, stem) for stem in unloadable]
     findings += filter(None, (_outdated(exam, name, *pair) for name, pair in versions.items() if pair[0]))
@@ -144,7 +152,7 @@ def ptxas(exam: Exam) -> Finding | None:
         return None
     folder = _survey(exam)[0]
     if not folder.ok:
-        return _NOT_LOADED
+        return _unasked(folder)
     # XLA's order: its data folder, which jax points at the wheel; then PATH; then the usual toolkit.
     flag = re.search(r"--xla_gpu_cuda_data_dir=(\S+)", exam.environ.get("XLA_FLAGS", ""))
     preferred = [f"{root}/bin" for root in (folder.value, flag and flag[1]) if root]
@@ -159,6 +167,8 @@ def ptxas(exam: Exam) -> Finding | None:
     if wheel and "CUDA_ROOT" not in exam.environ:
         fix = exam.installed.reinstall_command(*wheel)
     version = exam.run(Setting.CPU, Step("cuda.ptxas_version", (found,)))[0]
+    if not (version.ok or wheel or exam.cuda_must_be_complete):
+        return _absent(exam, "a ptxas that runs", "ptxas")
     if not version.ok:
         return Finding("fail", f"{found} does not run: {brief(version.error)}", names(wheel), fix)
     summary = f"XLA uses ptxas {version.value} at {found}"

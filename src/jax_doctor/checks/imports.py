@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from jax_doctor.blame import NUMPY_ABI, diagnose, named_provider
+from jax_doctor.blame import MISSING_MODULE, NUMPY_ABI, diagnose, named_provider
 from jax_doctor.children import Outcome, Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, listed, merged, names
@@ -70,7 +70,7 @@ def imports(exam: Exam) -> Finding | None:
         if outcome.ok:
             loaded.append(module.package)
         elif _is_fault(installed, module, outcome):
-            finding = diagnose(exam, f"`import {module.name}`", outcome)
+            finding = diagnose(exam, f"`import {module.name}`", outcome, module.package)
             failures.setdefault(finding.packages, finding)
         else:
             skipped.append(module.name)
@@ -84,11 +84,24 @@ def imports(exam: Exam) -> Finding | None:
 
 def _is_fault(installed: Installed, module: _Module, outcome: Outcome) -> bool:
     """Otherwise the import failed for want of an extra, or for a reason that is none of jax's."""
-    if module.essential or outcome.died or NUMPY_ABI.search(outcome.error + outcome.log):
+    if outcome.died or NUMPY_ABI.search(outcome.error + outcome.log):
         return True
     provider = named_provider(installed, outcome.error)
+    if module.essential:
+        absent = MISSING_MODULE.search(outcome.error)
+        return bool(provider or not absent or not _may_lack(installed, module.package, absent[1]))
     if module.package in installed.dependents:
         lacks_something = outcome.error.startswith(("ImportError", "ModuleNotFoundError"))
         return not (lacks_something and provider in (None, module.package))
     innermost = installed.owner(outcome.frames[-1]) if outcome.frames else None
     return any(package in installed.core + installed.dependents for package in (provider, innermost))
+
+
+def _may_lack(installed: Installed, package: Package, module: str) -> bool:
+    """Whether the package offers the module as an extra, or is itself only another's unused requirement.
+
+    If it is used, importing the package that requires it fails too.
+    """
+    extras = {need.name for need in package.requirements if "extra" in need.marker}
+    required = {need.name for other in installed.dependents for need in other.needs()}
+    return canonical(module) in extras or package.name in required

@@ -9,6 +9,7 @@ from jax_doctor.checks.backend import JAX_IS_BROKEN
 from jax_doctor.children import Outcome, Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed
+from jax_doctor.packages import Package
 from jax_doctor.signs import METADATA_ORDER_FIX
 
 
@@ -44,7 +45,7 @@ class Exercise:
             return Finding("pass", done)
         if _call_is_at_fault(outcome):
             return Finding("unverified", f"this {self.package} has another API: {brief(outcome.error)}")
-        return diagnose(exam, self.does, outcome)
+        return diagnose(exam, self.does, outcome, exam.installed.get(self.package))
 
 
 EXERCISES = (
@@ -81,6 +82,12 @@ def _exercised(exam: Exam) -> dict[str, Outcome]:
     chosen = [exercise for exercise in EXERCISES if exercise.applies(exam)]
     outcomes = exam.run_each(Setting.CPU, [Step(f"libraries.{exercise.function}") for exercise in chosen])
     return {exercise.name: outcome for exercise, outcome in zip(chosen, outcomes)}
+
+
+def works(exam: Exam, package: Package) -> bool:
+    """Whether this library was called for real, and never failed."""
+    own = [exercise for exercise in EXERCISES if exercise.package == package.name and exercise.applies(exam)]
+    return bool(own) and all(_exercised(exam)[exercise.name].ok for exercise in own)
 
 
 def _call_is_at_fault(outcome: Outcome) -> bool:

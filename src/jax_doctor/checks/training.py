@@ -11,6 +11,7 @@ from jax_doctor.checks.surroundings import hostname_resolves
 from jax_doctor.children import Outcome, Step
 from jax_doctor.exam import CPU_DEVICES, Exam, Setting, free_loopback_address
 from jax_doctor.findings import Finding, brief, listed, merged, names, stack_fix
+from jax_doctor.requirements import release
 from jax_doctor.targets import Target, target_for
 
 # Relative. Summing in another order moves float32 results by about 1e-6.
@@ -133,8 +134,16 @@ def multi_process(exam: Exam) -> Finding:
     if not hostname_resolves(exam):
         return Finding("unverified", "processes cannot find each other, as the hostname does not resolve")
     address = free_loopback_address()
-    steps = [Step("training.train_as_process", (address, _PROCESSES, rank)) for rank in range(_PROCESSES)]
+    # In older jaxlibs, two devices of one process deadlock when they join a gloo group.
+    jaxlib = exam.installed.get("jaxlib")
+    shape = (1, 2, 1) if jaxlib and release(jaxlib.version) < (0, 4, 34) else (1, 4, 2)
+    steps = [
+        Step("training.train_as_process", (address, _PROCESSES, rank, shape)) for rank in range(_PROCESSES)
+    ]
     # When one process raises, the other dies or times out; the first has the cause.
-    outcomes = sorted(exam.run_together(steps), key=lambda outcome: (outcome.ok, outcome.died))
+    outcomes = sorted(
+        exam.run_together(steps, math.prod(shape) // _PROCESSES),
+        key=lambda outcome: (outcome.ok, outcome.died),
+    )
     findings = [_compare(exam, f"in {_PROCESSES} processes", outcome) for outcome in outcomes]
     return next((finding for finding in findings if finding.status != "pass"), findings[0])

@@ -6,24 +6,23 @@ import ctypes
 import re
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from jax_doctor.probes import private
 
 
-def libraries(device: str, names: list[str]) -> dict[str, Any]:
-    """Each library's loaded (or None) and built-against version, and the files that are then mapped."""
+def library_version(device: str, name: str) -> list[int | None]:
+    """The loaded version, or None if the library does not load, and the one that the plugin was built for."""
     private.discover_plugins()
     module = private.cuda_versions(device)
-    versions = {}
-    for name in names:
-        try:
-            loaded = getattr(module, f"{name}_get_version")()
-        except (RuntimeError, SystemError):
-            loaded = None
-        versions[name] = [loaded, getattr(module, f"{name}_build_version")()]
-    mapped = set(re.findall(r" (/.*\.so.*)", Path("/proc/self/maps").read_text()))
-    return {"versions": versions, "mapped": sorted(mapped)}
+    try:
+        loaded = getattr(module, f"{name}_get_version")()
+    except (RuntimeError, SystemError):
+        loaded = None
+    return [loaded, getattr(module, f"{name}_build_version")()]
+
+
+def mapped_libraries() -> list[str]:
+    return sorted(set(re.findall(r" (/.*\.so.*)", Path("/proc/self/maps").read_text())))
 
 
 def ptxas_version(path: str) -> str:

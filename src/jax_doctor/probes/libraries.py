@@ -124,7 +124,8 @@ def orbax_round_trip() -> None:
 
     saved, wanted = (NamedSharding(_mesh(), PartitionSpec(*axes)) for axes in (["fsdp"], ["tensor", "fsdp"]))
     shape = jax.ShapeDtypeStruct(_INPUTS.shape, _INPUTS.dtype, sharding=wanted)
-    with tempfile.TemporaryDirectory() as folder, ocp.CheckpointManager(Path(folder)) as manager:
+    # The parent removes the folder: here, a failed save's threads would still be writing to it.
+    with ocp.CheckpointManager(Path(tempfile.mkdtemp())) as manager:
         manager.save(1, args=ocp.args.StandardSave({"weights": jax.device_put(_INPUTS, saved)}))
         manager.wait_until_finished()
         restored = manager.restore(1, args=ocp.args.StandardRestore({"weights": shape}))["weights"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import sys
 from typing import Any
@@ -17,6 +18,8 @@ def hide_plugins() -> None:
     os.environ.pop("PJRT_NAMES_AND_LIBRARY_PATHS", None)
     for name in ("jax_plugins", "jax_cuda12_plugin", "jax_cuda13_plugin", "libtpu"):
         sys.modules[name] = None  # type: ignore[assignment]
+    # jax would complain of each, and the complaint would be taken for the cause of a later crash.
+    logging.getLogger("jax._src.xla_bridge").addFilter(lambda record: "Plugin module" not in str(record.msg))
 
 
 def discover_plugins() -> list[str]:

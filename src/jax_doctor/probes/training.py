@@ -19,7 +19,7 @@ def _train(mesh: Any) -> dict[str, Any]:
     step = model.jitted_step(mesh)
     losses = []
     # Accelerators multiply at reduced precision unless told otherwise.
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("float32"):
         for _ in range(_STEPS):
             state, loss = step(state, tokens)
             losses.append(float(loss.addressable_data(0)))
@@ -31,10 +31,10 @@ def train(limit: int) -> dict[str, Any]:
     return _train(model.make_mesh(jax.local_devices()[:limit]))
 
 
-def train_as_process(address: str, processes: int, rank: int) -> dict[str, Any]:
+def train_as_process(address: str, processes: int, rank: int, shape: list[int]) -> dict[str, Any]:
     private.use_gloo()
     backend.join_cluster(address, processes, rank)
-    run = _train(model.make_mesh(jax.devices(), (1, 4, 2)))
+    run = _train(model.make_mesh(jax.devices(), shape))
     jax.distributed.shutdown()
     return run
 
@@ -64,7 +64,7 @@ def cholesky_error() -> float:
     """How far the default backend's Cholesky factor is from NumPy's. On a GPU this calls cuSOLVER."""
     root = np.random.default_rng(0).normal(size=(64, 64))
     matrix = (root @ root.T + 64 * np.eye(64)).astype(np.float32)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("float32"):
         return _relative_error(jnp.linalg.cholesky(matrix), np.linalg.cholesky(matrix))
 
 
