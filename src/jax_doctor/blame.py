@@ -35,7 +35,13 @@ def blame(exam: Exam, doing: str, outcome: Outcome, suspect: Package | None = No
     `suspect` is the library that was called. It takes the blame when the stack shows no other.
     """
     installed = exam.installed
-    stack = [package for package in (suspect, *map(installed.owner, outcome.frames)) if package]
+    frames = [frame for frame in outcome.frames if "/jax_doctor/" not in frame]
+    stack = [package for package in (suspect, *map(installed.owner, frames)) if package]
+    if nvcc := _namespace_nvcc(installed, outcome):
+        summary = f"{doing} fails: {installed.describe('jax')} cannot find the folder of {nvcc}"
+        return Finding(
+            "fail", summary, (nvcc.name, "jax"), installed.install_command(f"{nvcc.name}<{_series(nvcc)}")
+        )
     if NUMPY_ABI.search(outcome.error + outcome.log) and (abi := _numpy_abi(installed, doing, stack)):
         return abi
     provider = named_provider(installed, outcome.error)
@@ -63,7 +69,9 @@ def blame(exam: Exam, doing: str, outcome: Outcome, suspect: Package | None = No
         core = installed.present("jax", "jaxlib")
         summary = f"{doing} fails with {listed(core)}: {brief(outcome.error)}"
         return Finding("fail", summary, names(core), f"{stack_fix(exam)} --force-reinstall")
-    return Finding("fail", summary, names(culprits), _change_command(installed, culprits, bool(users)))
+    under_jax = not users and culprits[0] in installed.with_requirements(installed.core)
+    change = _dependency_command if under_jax else another_release
+    return Finding("fail", summary, names(culprits), change(installed, culprits[0]))
 
 
 def named_provider(installed: Installed, error: str) -> Package | None:
@@ -72,24 +80,54 @@ def named_provider(installed: Installed, error: str) -> Package | None:
     return installed.provider(next(filter(None, match.groups()))) if match else None
 
 
-def _change_command(installed: Installed, culprits: Sequence[Package], library_at_fault: bool) -> str:
+def _series(package: Package) -> str:
+    return ".".join(package.version.split(".")[:2])
+
+
+def _namespace_nvcc(installed: Installed, outcome: Outcome) -> Package | None:
+    """Older jax reads the nvcc wheel's `__file__`, which is None since it became a namespace package."""
+    in_jax = [frame for frame in outcome.frames if "/jax/" in frame]
+    if "NoneType" in outcome.error and in_jax and in_jax[-1].endswith("/jax/_src/lib/__init__.py"):
+        return installed.get("nvidia-cuda-nvcc-cu12")
+    return None
+
+
+def _dependency_command(installed: Installed, package: Package) -> str:
+    """For something that jax itself needs: it is too old if jax says so, and otherwise has moved on."""
+    core = installed.present("jax", "jaxlib")
+    unmet = [
+        need
+        for user in core
+        for need in user.needs()
+        if need.name == package.name and not need.allows(package.version)
+    ]
+    return installed.install_command(
+        *(map(str, unmet) if unmet else [f"{package.name}<{_series(package)}"]), *(user.pin for user in core)
+    )
+
+
+def another_release(installed: Installed, package: Package) -> str:
     """Metadata cannot tell whether a library is too old or too new, so ask for its newest other release."""
-    first = culprits[0]
-    if not library_at_fault:  # Something that jax itself needs has moved on.
-        return installed.install_command("--upgrade", "jax", first.name)
-    return another_release(installed, first)
-
-
-def another_release(installed: Installed, *packages: Package) -> str:
-    others = [f"{package.name}!={package.version}" for package in packages]
-    return installed.install_command(*others, *(jax.pin for jax in installed.present("jax")))
+    return installed.install_command(
+        f"{package.name}!={package.version}", *(jax.pin for jax in installed.present("jax"))
+    )
 
 
 def _numpy_abi(installed: Installed, doing: str, stack: Sequence[Package]) -> Finding | None:
     built = [package for package in stack if package.name != "numpy"]
     if not built:
         return None
-    culprit = built[-1]
+    # A compiled module has no frame of its own, so a pure Python caller stands for what it requires.
+    required = installed.present(*(need.name for need in built[-1].needs()))
+    users_of_numpy = [
+        package for package in required if package.asks_for("numpy", "") and package not in installed.core
+    ]
+    compiled = (
+        package
+        for package in (built[-1], *users_of_numpy)
+        if any(path.endswith(".so") for path in package.paths)
+    )
+    culprit = next(compiled, built[-1])
     summary = f"{doing} fails: {culprit} was not compiled for the ABI of {installed.describe('numpy')}"
     keep = [package.pin for package in installed.present("numpy", "jax") if package is not culprit]
     if culprit.name == "jaxlib":

@@ -25,6 +25,7 @@ _BOOTSTRAP = (
     "from jax_doctor.probes.child import main; main()"
 )
 _HOME = str(Path(__file__).absolute().parent.parent)
+NO_ANSWER = "no answer"
 _CRASH_REPORT = "Fatal Python error"
 
 
@@ -87,7 +88,7 @@ class Children:
                     _kill_group(process)
                     outcome = _death(_ending(process.wait()), text)
                 else:
-                    outcome = _death(f"no answer within {seconds:g} s", text)
+                    outcome = _death(f"{NO_ANSWER} within {seconds:g} s", text)
                 outcomes.append(outcome)
                 if not outcome.ok:
                     break

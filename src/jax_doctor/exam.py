@@ -57,7 +57,7 @@ class Exam:
         self.environ = environ
         self._children = Children()
         self._slots = threading.Semaphore(min(os.cpu_count() or 1, _MAX_CHILDREN))
-        self._libtpu = threading.Lock()
+        self._accelerator = threading.Lock()
         self._locks: dict[object, threading.Lock] = {}
         self._outcomes: dict[object, list[Outcome]] = {}
 
@@ -120,11 +120,11 @@ class Exam:
     def run(self, setting: Setting, *steps: Step, seconds: float | None = None) -> list[Outcome]:
         """The outcomes up to the first failure. The same steps run once, whichever checks ask."""
         key = (setting, steps)
-        holds_libtpu = self.platform == "tpu" and setting is not Setting.CPU
+        exclusive = setting is not Setting.CPU and (self.platform == "tpu" or not self.absence)
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._outcomes:
-                # Only one process at a time may hold libtpu.
-                with self._libtpu if holds_libtpu else contextlib.nullcontext(), self._slots:
+                # Only one process at a time may hold libtpu, or a GPU in exclusive mode.
+                with self._accelerator if exclusive else contextlib.nullcontext(), self._slots:
                     self._outcomes[key] = self._run(setting, steps, CPU_DEVICES, seconds)
         return self._outcomes[key]
 

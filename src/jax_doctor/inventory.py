@@ -6,7 +6,7 @@ import platform
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from jax_doctor.checks.backend import plugin_library, plugin_versions
+from jax_doctor.checks.backend import plugin_library
 from jax_doctor.children import Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import brief
@@ -63,6 +63,6 @@ def take_inventory(exam: Exam) -> Inventory:
 
 
 def _plugin(exam: Exam, package: Package, library: str) -> Plugin:
-    outcomes = plugin_versions(exam, library)
+    outcomes = exam.ask_plugin(Step("pjrt.api_version", (library,)), Step("pjrt.stablehlo_range", (library,)))
     stablehlo = outcomes[1].value if outcomes[0].ok else None
     return Plugin(package.name, package.version, outcomes[0].value, stablehlo, brief(outcomes[-1].error))

@@ -60,10 +60,10 @@ def measure(exam: Exam, target: Target, step: str | None) -> Memory:
             return replace(
                 memory, status="fail", fits=False, summary=f"does not fit: {brief(compiled.error)}"
             )
-        if compiled.died or "RuntimeError" in compiled.error.partition(":")[0]:
+        if compiled.died or compiled.error.startswith(("XlaRuntimeError", "JaxRuntimeError")):
             compiled = compile_trouble(exam, target, compiled)
         else:
-            compiled = Finding("fail", f"the step cannot be traced: {brief(compiled.error)}")
+            compiled = Finding("fail", f"the step is at fault: {brief(compiled.error)}")
     return replace(memory, status=compiled.status, summary=compiled.summary)
 
 

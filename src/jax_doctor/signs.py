@@ -62,6 +62,10 @@ def _advice(cause: str, fix: str, *packages: str) -> Callable[[Exam, str], Findi
     return lambda exam, text: Finding("fail", f"{cause}: {brief(text)}", packages, fix)
 
 
+waiting_for_slice = _advice(
+    "a TPU client waits for every host of its slice", "start the program on all hosts at once"
+)
+
 PLUGIN_MISMATCHES = (
     Sign("rejected-option", r"Unexpected option name passed to PJRT_Client_Create: \w+", _rejected_option),
     Sign(
@@ -130,7 +134,7 @@ SIGNS = (
     Sign(
         "tpu-slice",
         r"TPU backend initialization is taking more than.*",
-        _advice("a TPU client waits for every host of its slice", "start the program on all hosts at once"),
+        waiting_for_slice,
     ),
     Sign(
         "cpu-fallback",

@@ -135,22 +135,25 @@ class _Finder(ast.NodeVisitor):
 
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            if alias.name.partition(".")[0] == "jax":
-                self._aliases[alias.asname or "jax"] = alias.name if alias.asname else "jax"
+            package = alias.name.partition(".")[0]
+            self._bind(alias.asname or package, alias.name if alias.asname else package)
+            if package == "jax":
                 self._note(node, alias.name)
-            else:
-                self._aliases.pop(alias.asname or alias.name, None)
+
+    def _bind(self, name: str, target: str) -> None:
+        # A guarded import has a fallback under the same name, unless jax as a whole is optional.
+        if target.partition(".")[0] == "jax" and (not self._guarded or target in ("jax", "jax.numpy")):
+            self._aliases[name] = target
+        else:
+            self._aliases.pop(name, None)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         from_jax = not node.level and (node.module or "").partition(".")[0] == "jax"
         for alias in node.names:
             self._lazy_annotations |= (node.module, alias.name) == ("__future__", "annotations")
-            self._aliases.pop(alias.asname or alias.name, None)
+            self._bind(alias.asname or alias.name, f"{node.module}.{alias.name}" if from_jax else "")
             if from_jax and alias.name != "*":
                 self._note(node, f"{node.module}.{alias.name}")
-                # A guarded import has a fallback, under the same name.
-                if not self._guarded:
-                    self._aliases[alias.asname or alias.name] = f"{node.module}.{alias.name}"
 
     def visit_Assign(self, node: ast.Assign) -> None:
         self._visit_all([node.value, *node.targets], False)

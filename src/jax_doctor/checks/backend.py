@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jax_doctor import signs
 from jax_doctor.blame import NUMPY_ABI, blame, diagnose
-from jax_doctor.children import Outcome, Step
+from jax_doctor.children import NO_ANSWER, Outcome, Step
 from jax_doctor.exam import CPU_DEVICES, IMPORT_JAX, Exam, Setting, free_loopback_address
 from jax_doctor.findings import Finding, brief, jaxlib_name, listed, merged, names, plugin_fault, stack_fix
 from jax_doctor.packages import Package
@@ -17,6 +17,7 @@ from jax_doctor.requirements import release
 JAX_IS_BROKEN = Finding("unverified", "jax itself does not work here; see backend-init")
 LEFT_ALONE = Finding("unverified", "libtpu was not started, as it may wait for the slice's other hosts")
 DEFAULT_BACKEND = Step("backend.default_backend")
+_COMPILED_AGAINST_NUMPY = {"ml-dtypes": "ml_dtypes", "scipy": "scipy.linalg"}
 # What each plugin says when it has accepted the options and then finds no device.
 _NO_DEVICE = {
     "cuda": ("no visible gpu devices",),
@@ -40,17 +41,14 @@ def plugin_library(exam: Exam, packages: list[Package]) -> str | None:
     return None
 
 
-def plugin_versions(exam: Exam, library: str) -> list[Outcome]:
-    """The PJRT API version and then the StableHLO range. Neither starts the plugin."""
-    return exam.ask_plugin(Step("pjrt.api_version", (library,)), Step("pjrt.stablehlo_range", (library,)))
-
-
 def plugin_trouble(exam: Exam, doing: str, outcome: Outcome) -> Finding:
     """Judges an error, a crash or a time-out of the plugin. `doing` completes "fails ..."."""
     text = outcome.error + "\n" + (outcome.log if outcome.died else "")
     if exam.libtpu_without_tpu:
         unknown = Finding("unverified", f"with no TPU, libtpu fails {doing}: {brief(outcome.error)}")
         return signs.recognise(exam, text, signs.PLUGIN_MISMATCHES) or unknown
+    if exam.platform == "tpu" and outcome.error.startswith(NO_ANSWER) and not exam.tpu_left_alone:
+        return signs.waiting_for_slice(exam, outcome.error)
     cause = f"fails {doing} with {jaxlib_name(exam)}: {brief(outcome.error)}"
     return signs.recognise(exam, text) or plugin_fault(exam, cause)
 
@@ -118,7 +116,7 @@ def libtpu_loads(exam: Exam) -> Finding:
     library = plugin_library(exam, exam.plugin)
     if not library:
         return Finding("fail", "no libtpu.so is installed", ("libtpu",), stack_fix(exam))
-    version = plugin_versions(exam, library)[0]
+    version = exam.ask_plugin(Step("pjrt.api_version", (library,)))[0]
     if not version.ok:
         return plugin_trouble(exam, "to load", version)
     return Finding("pass", f"libtpu loads and has PJRT API {version.value}")
@@ -215,12 +213,20 @@ def _stablehlo(exam: Exam, outcomes: list[Outcome]) -> Iterator[Finding]:
 
 
 def numpy_abi(exam: Exam) -> Finding:
-    modules = ("ml_dtypes", "scipy.linalg")
+    """jax imports SciPy only when a function needs it, so a start that works proves nothing about it."""
+    packages = exam.installed.present(*_COMPILED_AGAINST_NUMPY)
+    modules = [_COMPILED_AGAINST_NUMPY[package.name] for package in packages]
     outcomes = exam.run_each(Setting.CPU, [Step("imports.load", (module,)) for module in modules])
-    findings = [Finding("pass", f"ml_dtypes, SciPy and jaxlib load with {exam.installed.describe('numpy')}")]
-    for module, outcome in zip((*modules, "jax"), [*outcomes, _start(exam)[0]]):
-        if not outcome.ok and NUMPY_ABI.search(outcome.error + outcome.log):
-            return blame(exam, f"importing {module}", outcome)
+    findings = []
+    for package, module, outcome in zip(packages, modules, outcomes):
         if not outcome.ok:
-            findings.append(Finding("unverified", f"{module} does not import: {brief(outcome.error)}"))
-    return findings[:2][-1]
+            findings.append(blame(exam, f"`import {module}`", outcome, package))
+    imported = _start(exam)[0]
+    if not imported.ok and NUMPY_ABI.search(imported.error + imported.log):
+        findings.append(blame(exam, "`import jax`", imported))
+    if findings:
+        return findings[0]
+    if not imported.ok:
+        return JAX_IS_BROKEN
+    loaded = listed([*packages, jaxlib_name(exam)])
+    return Finding("pass", f"{loaded} load with {exam.installed.describe('numpy')}")

@@ -53,7 +53,8 @@ def _intact(root: Path, file: Recorded, size_only: bool) -> bool:
             while chunk := stream.read(_CHUNK):
                 digest.update(chunk)
     except OSError:
-        return False
+        # NVIDIA's wheels share an empty __init__.py, and upgrading one removes it. Python does without.
+        return file.size == "0" and file.path.partition("/")[2] == "__init__.py"
     # The specification asks for base64, but some wheels have hex.
     return expected.rstrip("=") in (
         base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="),

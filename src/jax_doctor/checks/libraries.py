@@ -26,7 +26,8 @@ class Exercise:
 
     def applies(self, exam: Exam) -> bool:
         package = exam.installed.get(self.package)
-        has_module = package and f"{self.module.replace('.', '/')}/__init__.py" in package.paths
+        folder = self.module.replace(".", "/") + "/"
+        has_module = package and any(path.startswith(folder) for path in package.paths)
         return bool(has_module) and all(map(exam.installed.get, self.others))
 
     def __call__(self, exam: Exam) -> Finding | None:
@@ -49,7 +50,8 @@ class Exercise:
 
 
 EXERCISES = (
-    Exercise("optax", "optax_update", "an AdamW update with a schedule", "optax", "optax"),
+    Exercise("jax-scipy", "jax_scipy", "solving a linear system", "jax", "jax.scipy"),
+    Exercise("optax", "optax_update", "an optimiser update", "optax", "optax"),
     Exercise("flax-linen", "linen_step", "a linen train step", "flax", "flax.linen", ("optax",)),
     Exercise("flax-nnx", "nnx_step", "an nnx train step", "flax", "flax.nnx", ("optax",)),
     Exercise(
@@ -61,7 +63,11 @@ EXERCISES = (
         ("optax",),
     ),
     Exercise(
-        "orbax", "orbax_round_trip", "a save and a sharded restore", "orbax-checkpoint", "orbax.checkpoint"
+        "orbax",
+        "orbax_round_trip",
+        "saving and restoring with another sharding",
+        "orbax-checkpoint",
+        "orbax.checkpoint",
     ),
     Exercise("grain", "grain_batch", "reading a batch", "grain", "grain"),
     Exercise("chex", "chex_assertions", "asserting inside jit", "chex", "chex"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 from jax_doctor import signs
 from jax_doctor.blame import diagnose
@@ -19,6 +20,8 @@ _TOLERANCE = 1e-4
 _DEVICE_TOLERANCE = 1e-2
 _TRAIN_ON_MESH = Step("training.train", (CPU_DEVICES,))
 _PROCESSES = 2
+# How jax 0.4 says that it cannot compile for a GPU without one.
+_NEEDS_A_GPU = re.compile(r"No visible GPU devices|Unknown backend: 'gpu'|^NotImplementedError")
 
 
 def _cpu_runs(exam: Exam) -> list[Outcome]:
@@ -91,8 +94,8 @@ def compile_trouble(exam: Exam, target: Target, outcome: Outcome) -> Finding:
     if target.platform == "cpu":
         return diagnose(exam, "compiling", outcome)
     if target.platform == "cuda" and not signs.recognise(exam, outcome.error, signs.PLUGIN_MISMATCHES):
-        if "No visible GPU devices" in outcome.error or outcome.error.startswith("NotImplementedError"):
-            return Finding("unverified", f"this plugin needs a GPU {doing}")
+        if _NEEDS_A_GPU.search(outcome.error):
+            return Finding("unverified", f"this jax needs a GPU {doing}")
         if not (exam.cuda_must_be_complete or any("nvcc" in name for name in names(exam.installed.nvidia))):
             return Finding(
                 "unverified", f"without CUDA's wheels, the plugin fails {doing}: {brief(outcome.error)}"

@@ -28,8 +28,7 @@ def describe_target(name: str) -> int:
     return len(_devices(name))
 
 
-@functools.cache
-def _lowered(name: str, file: str, function: str) -> Any:
+def _lower(name: str, file: str, function: str) -> Any:
     build: Any = model.abstract_step
     if file:
         # As under `python FILE` and `python -m`, the step may import its neighbours.
@@ -43,16 +42,14 @@ def _lowered(name: str, file: str, function: str) -> Any:
     return built[0].lower(*built[1])
 
 
-def lower(name: str, file: str = "", function: str = "") -> None:
-    """Traces the step. One that is placed on none of the target's devices would be compiled for the CPU."""
-    lowered = _lowered(name, file, function)
-    if name != "cpu" and "sharding" not in lowered.as_text():
-        raise ValueError(f"`{function}` gives its arguments no sharding on the devices that it is passed")
-
-
 def compile_step(name: str, file: str = "", function: str = "") -> dict[str, int]:
     """Returns bytes per device."""
-    compiled = _lowered(name, file, function).compile(dict(TARGETS[name].compiler_options) or None)
+    compiled = _lower(name, file, function).compile(dict(TARGETS[name].compiler_options) or None)
+    # A step that ignores the devices that it is given compiles too, but for this machine's CPU.
+    shardings = jax.tree.leaves((compiled.input_shardings, compiled.output_shardings))
+    platforms = {device.platform for sharding in shardings for device in getattr(sharding, "device_set", ())}
+    if platforms != {_devices(name)[0].platform}:
+        raise ValueError(f"`{function}` gives its arguments no sharding on the devices that it is passed")
     analysis = compiled.memory_analysis()
     if analysis is None:
         return {}

@@ -39,6 +39,16 @@ def _mesh() -> Any:
     return Mesh(np.array(jax.devices()).reshape(2, -1), ("fsdp", "tensor"))
 
 
+def jax_scipy() -> None:
+    """These modules import SciPy late, and on the CPU jaxlib borrows SciPy's LAPACK."""
+    from jax.scipy import linalg, stats
+
+    matrix, solution = _INPUTS.T @ _INPUTS, _INPUTS[0]
+    found = jax.jit(lambda product: linalg.cho_solve(linalg.cho_factor(matrix), product))(matrix @ solution)
+    _expect(np.allclose(found, solution, atol=1e-3), f"the solution is {solution}, and jax found {found}")
+    jax.eval_shape(stats.norm.logcdf, solution)
+
+
 def optax_update() -> None:
     import optax
 
@@ -54,11 +64,22 @@ def optax_update() -> None:
 
     weights = {"bias": _INPUTS}
     _expect_descent(jax.jit(step), (weights, optimiser.init(weights)))
+    # Tracing runs a library's Python, where the mismatches are, and costs no compilation.
+    for other in (
+        optax.adafactor(0.1),
+        optax.sgd(0.1, momentum=0.9),
+        optax.MultiSteps(optimiser, 2),
+        optax.apply_if_finite(optimiser, 2),
+        optax.inject_hyperparams(optax.lion)(learning_rate=0.1),
+        optax.multi_transform({"all": optimiser}, {"bias": "all"}),
+    ):
+        jax.eval_shape(lambda tree, other=other: other.update(tree, other.init(tree), tree), weights)
+    jax.eval_shape(optax.softmax_cross_entropy_with_integer_labels, _INPUTS, np.zeros(len(_INPUTS), np.int32))
 
 
 def linen_step() -> None:
     import optax
-    from flax import linen
+    from flax import linen, serialization
     from flax.training.train_state import TrainState
 
     # The lifted transforms are the part of linen that leans most on jax's internals.
@@ -72,14 +93,24 @@ def linen_step() -> None:
     _expect_descent(
         jax.jit(step), TrainState.create(apply_fn=model.apply, params=params, tx=optax.adam(0.01))
     )
+    recurrent = linen.RNN(linen.GRUCell(_WIDTH))
+    for layer in (
+        linen.SelfAttention(num_heads=2),
+        linen.Conv(_WIDTH, (3,)),
+        linen.BatchNorm(False),
+        recurrent,
+    ):
+        jax.eval_shape(layer.init, jax.random.PRNGKey(0), _INPUTS[None])
+    restored = serialization.from_bytes(params, serialization.to_bytes(params))
+    _expect(jax.tree.all(jax.tree.map(np.array_equal, restored, params)), "serialised parameters differ")
 
 
 def _train_nnx(model: Any) -> None:
     import optax
     from flax import nnx
 
-    optimiser = nnx.Optimizer(model, optax.adam(0.01), wrt=nnx.Param)
-    takes_model = "model" in inspect.signature(optimiser.update).parameters  # From flax 0.11.
+    takes_model = "model" in inspect.signature(nnx.Optimizer.update).parameters  # From flax 0.11.
+    optimiser = nnx.Optimizer(model, optax.adam(0.01), **({"wrt": nnx.Param} if takes_model else {}))
 
     def update(model: Any, optimiser: Any) -> Any:
         loss, gradients = nnx.value_and_grad(lambda model: _loss(model(_INPUTS)))(model)
@@ -94,6 +125,14 @@ def nnx_step() -> None:
     from flax import nnx
 
     _train_nnx(nnx.Linear(_WIDTH, _WIDTH, rngs=nnx.Rngs(0)))
+
+    def other_layers(inputs: Any) -> Any:
+        rngs = nnx.Rngs(0)
+        inputs = nnx.MultiHeadAttention(2, _WIDTH, decode=False, rngs=rngs)(inputs)
+        inputs = nnx.Dropout(0.1, deterministic=False)(nnx.BatchNorm(_WIDTH, rngs=rngs)(inputs), rngs=rngs)
+        return nnx.remat(lambda layer, inputs: layer(inputs))(nnx.LayerNorm(_WIDTH, rngs=rngs), inputs)
+
+    jax.eval_shape(other_layers, _INPUTS[None])
 
 
 def nnx_partitioning() -> str | None:

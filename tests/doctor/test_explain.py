@@ -1,0 +1,61 @@
+"""`jax-doctor explain`."""
+
+from jax_doctor.signs import SIGNS
+
+LOG = {
+    "rejected-option": "Unexpected option name passed to PJRT_Client_Create: use_tfrt_gpu_client",
+    "pjrt-version": "Mismatched PJRT plugin PJRT API version (0.55) and framework PJRT API version 0.54).",
+    "stablehlo-version": "Failed to deserialize StableHLO",
+    "plugin-version": "JAX plugin jax_cuda12_plugin version 0.6.2 is installed, but it is not compatible",
+    "two-plugins": "ALREADY_EXISTS: PJRT_Api already exists for device type cuda",
+    "cuda-tools": "INTERNAL: libdevice not found at ./libdevice.10.bc",
+    "cuda-libraries": "Loaded runtime CuDNN library: 9.1.0 but source was compiled with: 9.8.0.",
+    "cuda-driver": "CUDA driver version is insufficient for CUDA runtime version",
+    "plugin-kernels": "No FFI handler registered for cusolver_getrf_ffi on a platform CUDA",
+    "plugin-initialize": "Jax plugin configuration error: Exception when calling initialize()",
+    "tpu-in-use": "ABORTED: The TPU is already in use by process with pid 7.",
+    "tpu-slice": "TPU backend initialization is taking more than 60.0 seconds.",
+    "cpu-fallback": "A CUDA-enabled jaxlib is not installed. Falling back to cpu.",
+    "xla-flags": "Unknown flag in XLA_FLAGS: --xla_gone",
+    "avx": "This version of jaxlib was built using AVX instructions, which your CPU does not support.",
+    "metadata-order": "ValueError: Mismatch custom node data: ('a', 'b') != ('b', 'a')",
+    "multi-host-placement": "device_put's second argument must be a Device or a Sharding which represents "
+    "addressable devices, but got NamedSharding",
+    "out-of-memory": "\x1b[31mRESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes.",
+    "allocator": "src/tcmalloc.cc:333] Attempt to free invalid pointer 0x7f",
+    "shared-memory": "Fatal Python error: Bus error",
+    "hostname": "[enforce fail at gloo/transport/tcp/device.cc:83] Unable to find address for: pod-0",
+    "numpy-abi": "ValueError: numpy.dtype size changed, may indicate binary incompatibility.",
+    "removed-api": "AttributeError: module 'jax' has no attribute 'tree_map'",
+}
+
+
+def test_each_known_error_is_explained_once_with_its_line(empty, tmp_path):
+    assert {sign.name for sign in SIGNS} <= set(LOG)
+    (tmp_path / "log").write_bytes(b"\xff\n" + "\n".join([*LOG.values()] * 2).encode())
+    results = empty.report("explain", tmp_path / "log")
+    assert set(results) == {*LOG, "environment"}
+    for number, name in enumerate(LOG, 2):
+        assert results[name].summary.startswith(f"line {number}: ")
+        assert results[name].fix
+
+
+def test_an_explanation_uses_this_environments_versions(cuda):
+    results = cuda.report("explain", stdin=LOG["rejected-option"])
+    assert results["rejected-option"].packages == ("jax-cuda12-plugin", "jax-cuda12-pjrt")
+    assert "jaxlib 0.7.0" in results["rejected-option"].summary
+
+
+def test_a_traceback_from_another_machine_names_the_library(stack):
+    log = (
+        "[pod-0] Traceback (most recent call last):\n"
+        '[pod-0]   File "/app/train.py", line 3, in <module>\n'
+        '[pod-0]   File "/opt/venv/lib/python3.12/site-packages/flax/nnx/graph.py", line 9, in f\n'
+        "[pod-0] TypeError: jit() got an unexpected keyword argument 'abstracted_axes'\n"
+    )
+    assert stack.report("explain", stdin=log)["removed-api"].packages == ("flax",)
+
+
+def test_a_log_with_no_known_error_is_no_pass(stack):
+    results = stack.report("explain", stdin="TypeError: my_function() got an unexpected keyword argument 'x'")
+    assert [result.status for result in results.values()] == ["unverified"]

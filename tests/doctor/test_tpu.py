@@ -1,0 +1,95 @@
+"""The TPU path, with real jax and a fake libtpu. No real libtpu has met these checks."""
+
+from pathlib import Path
+
+import pytest
+from doctor.environments import package, shared_library, statuses
+
+MODULE = """
+    import os
+    def get_library_path(): return os.path.join(os.path.dirname(__file__), "libtpu.so")
+    def configure_library_path(): os.environ.setdefault("TPU_LIBRARY_PATH", get_library_path())
+"""
+
+
+@pytest.fixture
+def tpu(stack, layer, tmp_path):
+    def install(*macros, library=None):
+        source = Path(__file__).with_name("fake_libtpu.c").read_text()
+        library = (
+            library or shared_library(tmp_path / "lib.so", source, *(f"-D{m}" for m in macros)).read_bytes()
+        )
+        package(layer, "libtpu==0.0.19", {"libtpu/__init__.py": MODULE, "libtpu/libtpu.so": library})
+        return stack.layered(layer)
+
+    return install
+
+
+def with_chip(environment, folder, *, passed_in=True):
+    folder = folder / "chip"
+    folder.mkdir(exist_ok=True)
+    for name, value in {"vendor": "0x1ae0", "device": "0x0062", "class": "0xff0000"}.items():
+        (folder / name).write_text(f"{value}\n")
+    environment = environment.within("--bind", folder, "/sys/bus/pci/devices/0000:00:04.0")
+    return environment.within("--dev-bind", "/dev/null", "/dev/vfio/0") if passed_in else environment
+
+
+def test_a_libtpu_that_cannot_be_loaded_is_unverified(tpu):
+    names = ("versions", "cpu-train-step", "backend-init", "pjrt-options", "sharded-train-step")
+    results = tpu(library=b"junk").checks(*names)
+    assert [result.status for result in results] == ["pass"] * 2 + ["unverified"] * 3
+    assert all("libtpu.so" in result.summary for result in results[2:])
+
+
+def test_a_libtpu_that_accepts_the_options_passes_and_is_kept_off_the_metadata_server(tpu):
+    environment = tpu('ON_INITIALIZE=if (!getenv("TPU_SKIP_MDS_QUERY")) abort()')
+    start, options, step = environment.checks("backend-init", "pjrt-options", "sharded-train-step")
+    assert (start.status, options.status) == ("pass", "pass")
+    assert step.status == "unverified"
+    assert "to compile for a v5p-16" in step.summary
+
+
+@pytest.mark.parametrize(
+    ("macro", "status", "message"),
+    [
+        ('KNOWN_OPTIONS="ml_framework_name"', "fail", "ml_framework_version"),
+        ("API_MINOR=1", "fail", "PJRT API version 0.1"),
+        ("OLDEST_STABLEHLO=5", "fail", "StableHLO 5.9.0"),
+        ('KNOWN_OPTIONS=""', "unverified", "does not reject a made-up option"),
+        ('REPLY="something new"', "unverified", "something new"),
+        ("ON_INITIALIZE=abort()", "unverified", "SIGABRT"),
+        ("ON_INITIALIZE=pause()", "unverified", "no answer"),
+    ],
+)
+def test_only_a_known_sign_of_incompatibility_fails(tpu, macro, status, message):
+    result = tpu(macro).check("pjrt-options", *(["--timeout", "3"] if "pause" in macro else []))
+    assert result.status == status
+    assert message in result.summary
+    assert result.packages == (("libtpu",) if status == "fail" else ())
+
+
+def test_the_preflight_never_starts_libtpu_on_a_tpu_host(tpu, tmp_path):
+    started = tmp_path / "started"
+    environment = with_chip(tpu(f'ON_INITIALIZE=fopen("{started}", "w")'), tmp_path)
+    results = environment.report("--quick", "--require-device")
+    assert results["accelerator"].status == "pass"
+    assert not statuses(results, "fail")
+    on_a_slice = environment.setting(TPU_WORKER_HOSTNAMES="one,two")
+    assert on_a_slice.check("pjrt-options").status == "unverified"
+    assert not started.exists()
+    # Alone on its host, the full check does start it, and then "no device" is a failure.
+    assert environment.check("pjrt-options").status == "fail"
+    assert started.exists()
+
+
+def test_the_preflight_fails_without_a_usable_tpu(tpu, tmp_path):
+    environment = tpu(library=b"junk")
+    reasons = {
+        "no TPU on its PCI bus": environment,
+        "not passed to this container": with_chip(environment, tmp_path, passed_in=False),
+        "fails to load": with_chip(environment, tmp_path),
+    }
+    for reason, host in reasons.items():
+        result = host.check("accelerator", "--quick", "--require-device")
+        assert result.status == "fail"
+        assert reason in result.summary
