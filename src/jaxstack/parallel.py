@@ -11,6 +11,9 @@ R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+CORE_SLOTS = threading.Semaphore(CORES + 2)
+"""For threads that mostly compute and sometimes wait: enough of them to keep every core busy."""
+
 _thread = threading.local()
 
 

@@ -22,7 +22,10 @@ class Platform:
 
 PLATFORMS = {
     str(each): each
-    for each in (Platform("amd64", "x86_64", "linux-64", "osx-64"), Platform("arm64", "aarch64", "linux-aarch64", "osx-arm64"))
+    for each in (
+        Platform("amd64", "x86_64", "linux-64", "osx-64"),
+        Platform("arm64", "aarch64", "linux-aarch64", "osx-arm64"),
+    )
 }
 
 

@@ -51,7 +51,9 @@ def solve(program: str, subdir: str) -> list[Package]:
 
     system = {"__unix": "0"} | ({"__glibc": "2.28", "__linux": "4"} if "linux" in subdir else {"__osx": "12"})
     virtual = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(at), rattler.BuildString("0"))
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(at), rattler.BuildString("0")
+        )
         for name, at in system.items()
     ]
     platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
@@ -96,7 +98,9 @@ def tool(cache: Cache, program: str) -> Path:
         with cache.making(key), cache.scratch() as scratch:
             if not home.exists():
                 with progress.step(f"fetching {program}"):
-                    install(cache, packages or solve(program, subdir), scratch / "new", subdir=subdir, prefix=home)
+                    install(
+                        cache, packages or solve(program, subdir), scratch / "new", subdir=subdir, prefix=home
+                    )
                 (scratch / "new").rename(home)
     return home / "bin" / program
 
@@ -109,4 +113,6 @@ def _record(package: Package) -> "RepoDataRecord":
     record = rattler.PackageRecord(
         name, version, rattler.BuildString(build), 0, package.subdir, sha256=bytes.fromhex(package.sha256)
     )
-    return rattler.RepoDataRecord(record, package.filename, f"{channel}{package.subdir}/{package.filename}", channel)
+    return rattler.RepoDataRecord(
+        record, package.filename, f"{channel}{package.subdir}/{package.filename}", channel
+    )

@@ -3,18 +3,19 @@
 import hashlib
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import urljoin
 
-from packaging.utils import canonicalize_name, parse_wheel_filename
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 from pip._internal.commands import create_command
 from pip._internal.exceptions import PipError
 from pip._internal.index.collector import IndexContent, parse_links
@@ -30,7 +31,6 @@ from jaxstack.progress import Advance
 
 ATTEMPTS = 4
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
-_SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz")
 _NETWORK_ERRORS = (RequestException, HTTPError, PipError)
 
 
@@ -51,8 +51,19 @@ class File:
     size: int | None = None
     uploaded: datetime | None = None
     yanked: bool = False
-    flat: bool = False
-    """Found through `--find-links`."""
+    index: str | None = None
+    """None if it was found through `--find-links`."""
+
+
+class _Entry(NamedTuple):
+    """A line of an index's page."""
+
+    filename: str
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+    uploaded: datetime | None = None
+    yanked: bool = False
 
 
 class Index:
@@ -69,13 +80,25 @@ class Index:
         options.cert = options.cert or os.environ.get("SSL_CERT_FILE")
         self._options = options
         self.session = command._build_session(options)
-        self.session.update_index_urls([*self.sources.indexes, *self.sources.find_links, *self.sources.logins])
+        self.session.update_index_urls(
+            [*self.sources.indexes, *self.sources.find_links, *self.sources.logins]
+        )
         self._files: dict[str, list[File]] = {}
         self._reading_links = threading.Lock()
 
-    def resolver_environment(self) -> dict[str, str]:
-        """The same sources for uv and pip, with none of their settings that would change a resolution."""
-        options, sources = self._options, self.sources
+    def dated_sources(self) -> Sources:
+        """The indexes, less those whose pages have so far given files but never an upload time.
+
+        pip ignores the date on such an index, and uv lets it hide the same version on any other.
+        """
+        files = [file for listed in list(self._files.values()) for file in listed]
+        undated = {file.index for file in files} - {file.index for file in files if file.uploaded}
+        kept = tuple(url for url in self.sources.indexes if url not in undated)
+        return replace(self.sources, default=kept[-1] if kept else None, extra=kept[:-1], find_links=())
+
+    def resolver_environment(self, sources: Sources) -> dict[str, str]:
+        """`sources` for uv and pip, with none of their settings that would change a resolution."""
+        options = self._options
         extra = " ".join(sources.extra)
         own = {
             "PIP_CONFIG_FILE": os.devnull,
@@ -99,26 +122,31 @@ class Index:
             "GIT_TERMINAL_PROMPT": "0",
             "NO_COLOR": "1",
         }
-        kept = ("UV_CACHE_DIR", "UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_KEYRING_PROVIDER", "UV_INSECURE_HOST")
+        kept = (
+            "UV_CACHE_DIR",
+            "UV_HTTP_TIMEOUT",
+            "UV_HTTP_RETRIES",
+            "UV_KEYRING_PROVIDER",
+            "UV_INSECURE_HOST",
+        )
         own |= {name: os.environ[name] for name in kept if name in os.environ}
-        return process.environment_without("UV_", "PIP_") | {name: value for name, value in own.items() if value}
+        return process.environment_without("UV_", "PIP_") | {
+            name: value for name, value in own.items() if value
+        }
 
     def files(self, name: str) -> list[File]:
         """All that is offered under `name`. A refusal matters only if no other source has the package."""
         if name not in self._files:
             with self._reading_links:
-                links = self._flat_links
-            files = [file for link in links if (file := _file(name, link, None, flat=True))]
+                files = list(_files(name, self._flat_entries, None))
             failure = None
             for index in self.sources.indexes:
                 try:
-                    listed = self._page(f"{index.rstrip('/')}/{name}/", name)
+                    files += _files(name, self._page(f"{index.rstrip('/')}/{name}/", name), index)
                 except _MissingError:
                     continue
                 except JaxstackError as error:
                     failure = error
-                    continue
-                files += [file for link, size in listed if (file := _file(name, link, size))]
             if failure and not (files and isinstance(failure, RefusedError)):
                 raise failure
             self._files[name] = files
@@ -153,28 +181,30 @@ class Index:
         raise JaxstackError(f"the download of {what} broke off {ATTEMPTS} times: {failure}")
 
     @cached_property
-    def _flat_links(self) -> list[Link]:
-        links = []
+    def _flat_entries(self) -> list[_Entry]:
+        entries = []
         for location in self.sources.find_links:
-            link = Link(location if "://" in location else Path(location).absolute().as_uri())
+            link = Link(_as_url(location))
             if link.is_file and Path(link.file_path).is_dir():
-                links += [Link(path.as_uri()) for path in sorted(Path(link.file_path).iterdir())]
+                entries += [
+                    _Entry(path.name, path.as_uri()) for path in sorted(Path(link.file_path).iterdir())
+                ]
             elif not link.is_file or Path(link.file_path).exists():
-                links += [each for each, _ in self._page(link.url, "a --find-links page")]
-        return links
+                entries += self._page(link.url, "a --find-links page")
+        return entries
 
-    def _page(self, url: str, what: str) -> list[tuple[Link, int | None]]:
-        url = url if "://" in url else Path(url).absolute().as_uri() + "/"
-        if url.startswith("file:") and url.endswith("/"):
-            url += "index.html"
+    def _page(self, location: str, what: str) -> list[_Entry]:
+        url = _as_url(location)
+        if url.startswith("file:") and location.endswith("/"):
+            url = url.rstrip("/") + "/index.html"
         with self._get(url, what, {"Accept": _ACCEPT}) as response:
             kind = response.headers.get("Content-Type", "")
             try:
-                listed = json.loads(response.content)["files"] if "json" in kind else []
-                sizes = {entry["filename"]: entry.get("size") for entry in listed}
+                if "json" in kind:  # pip's Link has no size, and is slow to make for thousands of files
+                    return [_of_json(entry, response.url) for entry in json.loads(response.content)["files"]]
                 page = IndexContent(response.content, kind, "utf-8", response.url, cache_link_parsing=False)
-                return [(link, sizes.get(link.filename)) for link in parse_links(page)]
-            except (ValueError, KeyError, *_NETWORK_ERRORS) as error:
+                return [_of_link(link) for link in parse_links(page)]
+            except (ValueError, KeyError, TypeError, *_NETWORK_ERRORS) as error:
                 raise JaxstackError(f"the package index gave no readable page for {what}: {error}") from None
 
     @contextmanager
@@ -201,20 +231,38 @@ class Index:
             yield response
 
 
-def _file(name: str, link: Link, size: int | None, *, flat: bool = False) -> File | None:
-    """The link as a file of the project `name`; None if it is some other project's or no distribution."""
-    filename = str(link.filename)
+def _as_url(location: str) -> str:
+    return location if "://" in location else Path(location).absolute().as_uri()
+
+
+def _of_json(entry: dict[str, Any], page: str) -> _Entry:
+    """https://packaging.python.org/specifications/simple-repository-api/#json-serialization"""
+    url = entry["url"] if "://" in entry["url"] else urljoin(page, entry["url"])
+    uploaded = datetime.fromisoformat(entry["upload-time"]) if entry.get("upload-time") else None
+    sha256 = entry["hashes"].get("sha256")
+    return _Entry(entry["filename"], url, sha256, entry.get("size"), uploaded, bool(entry.get("yanked")))
+
+
+def _of_link(link: Link) -> _Entry:
+    sha256 = link.hash if link.hash_name == "sha256" else None
+    return _Entry(link.filename, link.url_without_fragment, sha256, None, link.upload_time, link.is_yanked)
+
+
+def _files(name: str, entries: list[_Entry], index: str | None) -> Iterator[File]:
+    """The entries that are wheels or source archives of the project `name`."""
+    project = "[-_.]+".join(name.split("-"))
+    pattern = re.compile(
+        rf"{project}-([^-]+?)(?:-.+-.+-.+\.whl|\.zip|\.tgz|\.tar\.(?:gz|bz2|xz))", re.IGNORECASE
+    )
+    for filename, url, sha256, size, uploaded, yanked in entries:
+        if "/" not in filename and (match := pattern.fullmatch(filename)) and (version := _version(match[1])):
+            aware = uploaded.replace(tzinfo=UTC) if uploaded and not uploaded.tzinfo else uploaded
+            yield File(filename, url, version, sha256, size, aware, yanked, index)
+
+
+@cache
+def _version(text: str) -> Version | None:
     try:
-        if filename.endswith(".whl"):
-            project, version, _, _ = parse_wheel_filename(filename)
-        else:
-            suffix = next(suffix for suffix in _SDIST_SUFFIXES if filename.endswith(suffix))
-            stem = filename.removesuffix(suffix)
-            project, version = canonicalize_name(stem[: len(name)]), Version(stem[len(name) + 1 :])
-    except (ValueError, StopIteration):
+        return Version(text)
+    except InvalidVersion:
         return None
-    if project != name:
-        return None
-    uploaded = link.upload_time and link.upload_time.replace(tzinfo=link.upload_time.tzinfo or UTC)
-    sha256 = link._hashes.get("sha256")
-    return File(filename, link.url_without_fragment, version, sha256, size, uploaded, link.is_yanked, flat)

@@ -88,19 +88,27 @@ class Downloads:
 
     def fetch(self, pin: Pin, artifact: Artifact, advance: Advance = lambda count: None) -> Path:
         """The file, its hash checked just now, whether it came from the cache or from the index."""
-        path = self.path(artifact)
-        if path.exists():
-            with path.open("rb") as file:
-                intact = hashlib.file_digest(file, "sha256").hexdigest() == artifact.sha256
-            if intact:
-                path.parent.touch()
-                advance(artifact.size)
-                return path
+        if self.is_intact(artifact):
+            advance(artifact.size)
+            return self.path(artifact)
         offered = [file for file in self._offered(pin) if file.filename == artifact.filename]
         if not offered:
             raise self._gone(pin)
         self._download(pin, offered[0], (artifact.sha256,), advance)
-        return path
+        return self.path(artifact)
+
+    def is_intact(self, artifact: Artifact) -> bool:
+        path = self.path(artifact)
+        if intact := path.exists() and _sha256(path) == artifact.sha256:
+            path.touch()
+        return intact
+
+    def adopt(self, file: Path, sha256: str | None = None) -> Artifact:
+        """Move in a file from the cache's scratch space."""
+        artifact = Artifact(file.name, sha256 or _sha256(file), file.stat().st_size)
+        self.path(artifact).parent.mkdir(parents=True, exist_ok=True)
+        file.replace(self.path(artifact))
+        return artifact
 
     def _offered(self, pin: Pin) -> list["File"]:
         """The pin's files that are not known to differ from the lock, those that state a hash first."""
@@ -132,21 +140,22 @@ class Downloads:
 
     def _download(self, pin: Pin, file: "File", hashes: tuple[str, ...], advance: Advance) -> Artifact:
         with self.cache.scratch() as scratch:
-            with (scratch / "download").open("wb") as partial:
+            with (scratch / file.filename).open("wb") as partial:
                 sha256 = self.index.download(file.url, file.filename, partial, advance)
-                artifact = Artifact(file.filename, sha256, partial.tell())
             if sha256 not in hashes:
                 raise JaxstackError(
                     f"{file.filename} has the hash sha256:{sha256}, which the lock does not allow for "
                     f"{pin.name}. The download is damaged or the file was replaced; it was not used."
                 )
-            path = self.path(artifact)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            (scratch / "download").replace(path)
-        return artifact
+            return self.adopt(scratch / file.filename, sha256)
 
     def _gone(self, pin: Pin) -> JaxstackError:
         return JaxstackError(
             f"the package index has no file of {pin.requirement} for Python {self.python} on {self.platform} "
             "with a hash that the lock allows. If it has left the index, run `jaxstack lock --upgrade`."
         )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

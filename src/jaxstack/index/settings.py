@@ -90,5 +90,7 @@ def _named(setting: str) -> str:
 
 def _with_login(name: str, url: str) -> str:
     prefix = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
-    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    user, password = (
+        quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")
+    )
     return url.replace("://", f"://{user}:{password}@", 1) if user or password else url

@@ -29,7 +29,9 @@ def conflict(
     where = stack.where("workload" if stack.workload else "packages")
     message = f"{where}: the requirements of {stack.name} cannot all be met.\n{_indented(str(error))}"
     if stack.workload:
-        known = {other.name: other for other in (*matrix.load(shipped.ROOT / "stacks.yaml").select([]), *others)}
+        known = {
+            other.name: other for other in (*matrix.load(shipped.ROOT / "stacks.yaml").select([]), *others)
+        }
         fitting = [
             other.name
             for other in known.values()
@@ -38,7 +40,9 @@ def conflict(
             and other.jax != stack.jax
             and _resolves(cache, index, stack, other)
         ]
-        message += f"\nThey would fit {', '.join(fitting)}." if fitting else "\nThey fit no other stack either."
+        message += (
+            f"\nThey would fit {', '.join(fitting)}." if fitting else "\nThey fit no other stack either."
+        )
     return UnsatisfiableError(message)
 
 
@@ -47,7 +51,9 @@ def _resolves(cache: Cache, index: Index, stack: Stack, on: Stack) -> bool:
     own_date = stack.as_of if stack.as_of != stack.parent.as_of else None
     as_of = max(on.as_of or "", own_date or "") or "9999-01-01"
     try:
-        resolvers.resolve(cache, index, lock_inputs.of(replace(stack, jax=on.jax, as_of=as_of, plugin_version=None)))
+        resolvers.resolve(
+            cache, index, lock_inputs.of(replace(stack, jax=on.jax, as_of=as_of, plugin_version=None))
+        )
     except JaxstackError:
         return False
     return True
@@ -77,11 +83,14 @@ def laggards(
         except JaxstackError as error:
             reason = str(error)
         else:
-            others = [pin.requirement for pin in moved.values() if pin.name != name and pin.name in pins
-                      and pin.version != pins[pin.name].version]
+            others = [
+                pin.requirement
+                for pin in moved.values()
+                if pin.name != name and pin.name in pins and pin.version != pins[pin.name].version
+            ]
             effect = f", which also takes {', '.join(others)}" if others else ""
-            reason = f"An earlier or shared pin was kept. To move it, ask for `{asked}`{effect}."
-        yield f"warning: {name} is locked at {pinned}, although {newest} was out by then.\n{_indented(reason)}"
+            reason = f"It gave way to other pins. To take it, ask for `{asked}`{effect}."
+        yield f"warning: {name} is locked at {pinned}, although {newest} was out.\n{_indented(reason)}"
 
 
 def _indented(text: str) -> str:

@@ -88,7 +88,9 @@ def of(stack: Stack) -> Inputs:
         listed += [(line.text, line.where, line.folder, line.constraint) for line in contents.lines]
         sources, prereleases = sources.over(contents.sources), contents.prereleases
 
-    requirements, constraints, projects = [], [], []
+    requirements: list[str] = []
+    constraints: list[str] = []
+    projects = []
     for text, where, folder, is_constraint in sorted(listed, key=lambda line: line[0] in inherited):
         sources = sources.over(Sources(logins=tuple(match[0] for match in LOGIN.finditer(text))))
         line, project = _portable(without_logins(text), where, stack.root, folder)
@@ -129,7 +131,11 @@ def _portable(text: str, where: str, root: Path, folder: Path) -> tuple[str, str
     written = unquote(match["path"]) if "file:" in line else match["path"]
     # pip reads paths from where it is run: the file's own folder, or the top of the project.
     for path in (folder / written, root / written):
-        if metadata := [path] if path.is_file() else [path / n for n in _PROJECT_FILES if (path / n).is_file()]:
+        if (
+            metadata := [path]
+            if path.is_file()
+            else [path / n for n in _PROJECT_FILES if (path / n).is_file()]
+        ):
             relative = quote(os.path.relpath(path, root))
             digest = key_of([each.read_bytes().replace(b"\r\n", b"\n").hex() for each in metadata])
             rest = (match["rest"] or "").replace(";", " ;")

@@ -7,7 +7,6 @@ from typing import Literal
 
 from jaxstack import atomic, progress
 from jaxstack.cache import Cache
-from jaxstack.errors import JaxstackError
 from jaxstack.lock import format
 from jaxstack.lock import inputs as lock_inputs
 from jaxstack.lock.format import Lock, Pin
@@ -46,15 +45,9 @@ class Locker:
             return "stale"
         return "current" if lock.inputs == self._digest(stack) else "stale"
 
-    def current(self, stack: Stack) -> Lock | None:
-        return self.stored(stack) if self.state(stack) == "current" else None
-
-    def ensure(self, stack: Stack, *, locked: bool = False) -> Lock:
-        if lock := self.current(stack):
-            return lock
-        if locked:
-            raise JaxstackError(f"the lock of {stack.name} is {self.state(stack)}. Run `jaxstack lock {stack.name}`.")
-        return self.make(stack)
+    def ensure(self, stack: Stack) -> Lock:
+        lock = self.stored(stack)
+        return lock if lock and self.state(stack) == "current" else self.make(stack)
 
     def make(self, stack: Stack, *, upgrade: bool = False, release: Collection[str] = ()) -> Lock:
         """Resolve and store. Earlier pins stay, but for those in `release`, or all of them on `upgrade`."""
@@ -80,7 +73,9 @@ class Locker:
         inputs = replace(inputs, as_of=as_of, constraints=(*inputs.constraints, *held))
         with progress.step(f"locking {stack.name} as of {as_of}"):
             try:
-                pins = resolvers.resolve(self.cache, downloads.index, inputs, preferred.values(), stack.resolver)
+                pins = resolvers.resolve(
+                    self.cache, downloads.index, inputs, preferred.values(), stack.resolver
+                )
             except resolvers.UnsatisfiableError as error:
                 raise explain.conflict(self.cache, downloads.index, stack, self.neighbours, error) from None
             inherited = self.inputs(stack.parent).named() if stack.parent else []

@@ -64,7 +64,9 @@ class _Parser(req_file.RequirementsFileParser):
         if not path.is_file():
             raise InputError(f"{path}: no such requirements file.")
         if self._files > MAX_FILES or path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: requirements may span {MAX_FILES} files of {MAX_BYTES >> 20} MiB at most.")
+            raise InputError(
+                f"{path}: requirements may span {MAX_FILES} files of {MAX_BYTES >> 20} MiB at most."
+            )
         _, content = req_file.get_file_content(filename, None)  # type: ignore[arg-type]
         for number, line in req_file.preprocess(content):
             try:
@@ -92,7 +94,9 @@ def _pyproject(path: Path, extras: list[str]) -> Iterator[Line]:
         raise InputError(f"{path}: not valid TOML: {error}") from None
     project = table.get("project")
     if project is None or "dependencies" in project.get("dynamic", []):
-        raise InputError(f"{path}: its dependencies are not listed under [project]. List its folder in `packages`.")
+        raise InputError(
+            f"{path}: its dependencies are not listed under [project]. List its folder in `packages`."
+        )
     optional = project.get("optional-dependencies", {})
     own_extras = re.compile(rf"{re.escape(project.get('name', ''))}\s*\[(.*)\]", re.IGNORECASE)
     wanted, seen = [*project.get("dependencies", []), f"{project.get('name', '')}[{','.join(extras)}]"], set()

@@ -39,7 +39,9 @@ class Release:
 
     def default_date(self) -> str:
         if not self.day:
-            raise JaxstackError(f"the index gives no upload time for jax {self.version}, so it cannot be dated.")
+            raise JaxstackError(
+                f"the index gives no upload time for jax {self.version}, so it cannot be dated."
+            )
         return min(self.day + SETTLING, today()).isoformat()
 
 
@@ -70,7 +72,9 @@ def describe(downloads: Downloads, version: str, where: str) -> Release:
     with zipfile.ZipFile(downloads.fetch(pin, downloads.choose(pin))) as wheel:
         metadata, _ = parse_email(wheel.read(f"jax-{version}.dist-info/METADATA"))
     requirements = tuple(map(Requirement, metadata.get("requires_dist", [])))
-    return Release(version, _first_day(files), SpecifierSet(metadata.get("requires_python", "")), requirements)
+    return Release(
+        version, _first_day(files), SpecifierSet(metadata.get("requires_python", "")), requirements
+    )
 
 
 def plugin_versions(index: Index, release: Release, device: Device) -> list[Version]:
@@ -110,7 +114,9 @@ def _no_plugin(index: Index, release: Release, stack: Stack) -> JaxstackError:
     device, name = stack.device, stack.device.plugins[0]
     versions = list(published(index, name))
     if not versions or not name.startswith("jax-"):
-        return JaxstackError(f"the package index has no {name}{release.plugin(device) or ''} for {stack.name}.")
+        return JaxstackError(
+            f"the package index has no {name}{release.plugin(device) or ''} for {stack.name}."
+        )
     current = Version(release.version)
     span = f" (the first is {versions[0]})" if current < versions[0] else ""
     span = f" (the last is {versions[-1]})" if current > versions[-1] else span

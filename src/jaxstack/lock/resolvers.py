@@ -8,20 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from jaxstack import conda, parallel, platforms, process
 from jaxstack.cache import Cache
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.index.client import File, Index
-from jaxstack.index.settings import without_logins
+from jaxstack.index.settings import Sources, without_logins
 from jaxstack.lock import format
 from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs
-from jaxstack.matrix import values
+from jaxstack.lock.inputs import INSTALLERS, Inputs
 
 PIP_TOOLS = ("pip-tools==7.7.*", "pip==26.3.*")
-_UNAVAILABLE = re.compile(r"([\w.-]+)(?:\[\S*\])? was not found|there (?:is|are) no versions? of ([\w.-]+)")
+_UNAVAILABLE = re.compile(
+    r"([\w.-]+)(?:\S* was not found|\S* has no publish time)"
+    r"|(?:no versions? of|distribution found for) ([\w.-]+)"
+)
 
 
 class UnsatisfiableError(InputError):
@@ -33,31 +36,46 @@ def resolve(
 ) -> dict[str, Pin]:
     """Pins for `inputs`, with the `preferred` versions wherever they fit."""
     assert inputs.as_of, "the date is never dropped"
+    kept = [pin for pin in preferred if not pin.url or pin.url.startswith("git+")]
+    with parallel.Pool(8) as pool:
+        pool.each(index.files, ["jax", *INSTALLERS, *inputs.dates])
+        while True:
+            # Looking at what came out, or at what was missed, can show that an index has no dates.
+            sources = index.dated_sources()
+            try:
+                pins = _run(cache, index, sources, inputs, kept, resolver)
+                pool.each(index.files, [pin.name for pin in pins if not pin.url])
+                if sources == index.dated_sources():
+                    return format.by_name(_checked(index, inputs, pin) for pin in pins)
+            except process.ToolError as error:
+                diagnosis = _diagnosis(index, inputs, error)
+                if sources == index.dated_sources():
+                    raise diagnosis from None
+
+
+def _run(
+    cache: Cache, index: Index, sources: Sources, inputs: Inputs, preferred: list[Pin], resolver: str
+) -> list[Pin]:
     python = conda.tool(cache, f"python{inputs.python}")
     with cache.scratch() as scratch:
 
         def write(name: str, lines: Iterable[str]) -> None:
             text = "".join(f"{_absolute(line, inputs.root)}\n" for line in lines)
-            (scratch / name).write_text(index.sources.with_logins(text), "utf-8")
+            (scratch / name).write_text(sources.with_logins(text), "utf-8")
 
         write("requirements.in", inputs.requirements)
         write("constraints.txt", inputs.constraints)
         write("excludes.txt", inputs.exclude)
-        write("out.txt", [pin.requirement for pin in preferred if not pin.url or pin.url.startswith("git+")])
-        write("links.html", _undated_links(index, inputs))
+        write("out.txt", [pin.requirement for pin in preferred])
+        write("links.html", _undated_links(index, sources, inputs))
         command = (_uv if resolver == "uv" else _pip_tools)(inputs, python)
         command += ["requirements.in", "--constraint=constraints.txt", "--output-file=out.txt", "--quiet"]
         command += ["--generate-hashes", "--no-header", "--annotation-style=line", "--strip-extras"]
-        if not index.sources.indexes:
+        if not sources.indexes:
             command.append("--no-index")
-        try:
-            process.run(command, env=index.resolver_environment(), cwd=scratch)
-        except process.ToolError as error:
-            raise _diagnosis(index, inputs, error) from None
+        process.run(command, env=index.resolver_environment(sources), cwd=scratch)
         output = without_logins((scratch / "out.txt").read_text("utf-8"))
-    pins = format.parse(output, f"{resolver}'s output").pins.values()
-    with parallel.Pool(8) as pool:
-        return format.by_name(pool.each(lambda pin: _checked(index, inputs, pin), pins))
+    return list(format.parse(output, f"{resolver}'s output").pins.values())
 
 
 def dated(index: Index, inputs: Inputs, name: str) -> list[File]:
@@ -102,10 +120,10 @@ def _pip_tools(inputs: Inputs, python: Path) -> list[str]:
     ]
 
 
-def _undated_links(index: Index, inputs: Inputs) -> list[str]:
-    """Resolvers apply no date to `--find-links`, so they see only the packages that are excused from one."""
+def _undated_links(index: Index, sources: Sources, inputs: Inputs) -> list[str]:
+    """Of the sources without dates, resolvers see only the packages that are excused from one."""
     excused = [name for name in inputs.dates if not inputs.cutoff(name)]
-    files = [file for name in excused for file in index.files(name) if file.flat]
+    files = [file for name in excused for file in index.files(name) if file.index not in sources.indexes]
     return [f'<a href="{html.escape(file.url)}">{html.escape(file.filename)}</a>' for file in files]
 
 
@@ -117,7 +135,7 @@ def _checked(index: Index, inputs: Inputs, pin: Pin) -> Pin:
     """The pin as it is stored. The resolver's word on dates is not taken: they have been known to slip."""
     if pin.url.startswith("file:"):
         path = unquote(urlsplit(pin.url).path)
-        return replace(pin, url=f"file:{quote(os.path.relpath(path, inputs.root))}")
+        return replace(pin, url=f"file:{quote(os.path.relpath(path, inputs.root))}", hashes=())
     if pin.url or not inputs.cutoff(pin.name):
         return pin
     hashes = {file.sha256 for file in dated(index, inputs, pin.name)}
@@ -138,9 +156,11 @@ def _diagnosis(index: Index, inputs: Inputs, error: process.ToolError) -> Jaxsta
     """Tell a refusal or missing dates, which resolvers report as an absent package, from a real conflict."""
     text = " ".join(error.output.split())
     for match in _UNAVAILABLE.finditer(text):
-        name = values.package_name(match[1] or match[2])
-        if inputs.cutoff(name) and (files := index.files(name)) and not any(file.uploaded for file in files):
+        name = canonicalize_name(match[1] or match[2])
+        if (files := index.files(name)) and inputs.cutoff(name) and not any(file.uploaded for file in files):
             return _undated(name, inputs)
-    if match := re.search(r"No solution found when resolving dependencies:? (?:cause: )?(.*?)( hint:|$)", text):
-        return UnsatisfiableError(match[1])
+    if reason := re.search(
+        r"No solution found when resolving dependencies:? (?:cause: )?(.*?)( hint:|$)", text
+    ):
+        return UnsatisfiableError(reason[1])
     return UnsatisfiableError(process.tail(error.output, 8)) if "ResolutionImpossible" in text else error

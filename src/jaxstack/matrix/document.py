@@ -95,7 +95,9 @@ def _entries(node: yaml.MappingNode, path: Path, seen: dict[int, Entries]) -> En
                     merged = _entries(source, path, seen) | merged
             elif key.value in own:
                 first = own[key.value][0]
-                raise InputError(f"{path}:{line}: `{key.value}` is repeated (first on line {first}). Keep one.")
+                raise InputError(
+                    f"{path}:{line}: `{key.value}` is repeated (first on line {first}). Keep one."
+                )
             else:
                 own[key.value] = (line, value)
         seen[id(node)] = merged | own

@@ -52,7 +52,9 @@ def _of_release(
         version = values.version(written)
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
-    devices = [DEVICES[name] for name in dict.fromkeys(file.devices if release.devices is None else release.devices)]
+    devices = [
+        DEVICES[name] for name in dict.fromkeys(file.devices if release.devices is None else release.devices)
+    ]
     if not devices:
         raise InputError(f"{where}: jax {version} has no devices. Choose from: {', '.join(DEVICES)}.")
     for key in sorted({device.override_key for device in DEVICES.values() if device.override_key}):
@@ -91,6 +93,7 @@ def _of_workload(source: Document, parent: Stack, name: str, workload: schema.Wo
         apt=parent.apt,
         workload_apt=tuple(sorted(set(stack.apt) - set(parent.apt))),
         copy=workload.copy_,
+        workdir=workload.workdir,
         checks=tuple(workload.checks),
         check_timeout=workload.check_timeout,
         places={**stack.places, "workload": source.where("workloads", name)},
@@ -103,6 +106,11 @@ def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str)
         raise InputError(
             f"{source.where(*keys, 'env', 'LD_PRELOAD')}: an image may not set LD_PRELOAD, as preloaded "
             "allocators crash XLA. Set it in the one command that needs it."
+        )
+    if "PATH" in settings.env:
+        raise InputError(
+            f"{source.where(*keys, 'env', 'PATH')}: values in `env` are plain text, so this would take the "
+            "venv off PATH. Copy or link programs into /usr/local/bin instead."
         )
     written = [type(settings).model_fields[name].alias or name for name in settings.model_fields_set]
     return replace(

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from jaxstack.devices import DEVICES
 from jaxstack.errors import InputError, suggest
@@ -26,6 +35,7 @@ def _like(what: str, pattern: str) -> AfterValidator:
 
 Date = Annotated[str, AfterValidator(values.date)]
 DeviceName = Annotated[str, _choice("device", *DEVICES)]
+ImagePath = Annotated[str, AfterValidator(values.image_path)]
 Line = Annotated[str, AfterValidator(values.line)]
 PackageName = Annotated[str, AfterValidator(values.package_name)]
 Requirement = Annotated[str, AfterValidator(values.requirement)]
@@ -102,7 +112,8 @@ class Release(Settings):
 class Workload(Settings):
     stacks: Many[str]
     as_of: Date | None = None
-    copy_: dict[Line, Annotated[str, AfterValidator(values.image_path)]] = Field({}, alias="copy")
+    copy_: dict[Line, ImagePath] = Field({}, alias="copy")
+    workdir: ImagePath | None = None
     checks: Many[str] = []
     check_timeout: PositiveInt = 600
 
@@ -124,7 +135,9 @@ class MatrixFile(Settings):
     ) = None
     moving_tags: bool = True
     workloads: dict[
-        Annotated[str, _like("a workload name: up to 60 of a-z, 0-9, `_` and `-`", r"[a-z0-9][a-z0-9_-]{0,59}")],
+        Annotated[
+            str, _like("a workload name: up to 60 of a-z, 0-9, `_` and `-`", r"[a-z0-9][a-z0-9_-]{0,59}")
+        ],
         Workload,
     ] = {}
 

@@ -44,6 +44,7 @@ class Stack:
     workload: str | None = None
     workload_apt: tuple[str, ...] = ()
     copy: Mapping[str, str] = field(default_factory=dict)
+    workdir: str | None = None
     checks: tuple[str, ...] = ()
     check_timeout: int = 600
     parent: "Stack | None" = None
@@ -73,7 +74,9 @@ class Matrix:
     def one(self, pattern: str) -> Stack:
         stack, *others = self.select([pattern])
         if others:
-            raise InputError(f"`{pattern}` stands for {len(others) + 1} stacks. Name one, such as {stack.name}.")
+            raise InputError(
+                f"`{pattern}` stands for {len(others) + 1} stacks. Name one, such as {stack.name}."
+            )
         return stack
 
 

@@ -1,0 +1,72 @@
+# Every target sets up what it needs. `make help` lists them.
+PYTHON ?= python3
+BIN := .venv/bin
+JAXSTACK := $(BIN)/jaxstack
+READY := .venv/.ready
+DEV := .venv/.dev
+# STACK reaches the shell as a variable, so it is never read as code; it may hold several names or globs.
+override STACK := $(value STACK)
+export STACK
+WITH_STACKS := set -f; exec $(JAXSTACK)
+NEEDS_STACK = $(if $(STACK),,$(error name a stack, as in `make $@ STACK=jax0.7.0-cpu`; `make list` shows them))
+
+.DEFAULT_GOAL := help
+.PHONY: help setup list image test-image push lock render test test-matrix lint bench conda-pins
+
+help: ## show this list
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+
+setup: ## make .venv, and install the system tools that are missing
+	@rm -f $(READY) && $(MAKE) --no-print-directory $(READY)
+
+list: $(READY) ## show the stacks and their state
+	@$(WITH_STACKS) list $$STACK
+
+image: $(READY) ## lock, render, build and check STACK=...
+	@$(NEEDS_STACK)$(WITH_STACKS) build $$STACK $(ARGS)
+
+test-image: $(READY) ## run the checks of STACK=... again
+	@$(NEEDS_STACK)$(WITH_STACKS) test $$STACK $(ARGS)
+
+push: $(READY) ## publish STACK=..., to REGISTRY=... or the matrix's registry
+	@$(NEEDS_STACK)$(WITH_STACKS) push $$STACK $${REGISTRY:+--registry "$$REGISTRY"} $(ARGS)
+
+lock: $(READY) ## write the locks that are missing or stale
+	@$(WITH_STACKS) lock $$STACK $(ARGS)
+
+render: $(READY) ## write the Dockerfiles
+	@$(WITH_STACKS) render $$STACK $(ARGS)
+
+test: lint ## lint, then run the tests
+	@scripts/system-tools.sh test
+	$(BIN)/pytest $(ARGS)
+
+test-matrix: $(DEV) ## the slow tests: every shipped stack and example
+	@scripts/system-tools.sh test
+	$(BIN)/pytest -m matrix $(ARGS)
+
+lint: $(DEV) ## ruff, mypy, and whether images/ is current
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(JAXSTACK) lock --check > /dev/null || $(JAXSTACK) lock --check
+	$(JAXSTACK) render --check > /dev/null || $(JAXSTACK) render --check
+
+bench: $(DEV) ## time jaxstack beside Docker and the fastest pipeline
+	@scripts/system-tools.sh test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+conda-pins: $(READY) ## pin today's CPython, crane and cosign
+	$(BIN)/python -m jaxstack.conda
+
+$(READY): pyproject.toml
+	@scripts/system-tools.sh build $(PYTHON)
+	@echo "setting up .venv" >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable . >&2
+	@$(BIN)/python -m compileall -q --invalidation-mode timestamp src
+	@touch $@
+
+$(DEV): $(READY)
+	@$(BIN)/pip install --quiet --disable-pip-version-check --group dev >&2
+	@touch $@

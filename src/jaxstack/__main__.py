@@ -1,0 +1,3 @@
+from jaxstack.cli import main
+
+main()

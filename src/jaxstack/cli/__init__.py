@@ -1,0 +1,56 @@
+"""The command line. Commands import what they need when they run, so that start-up stays quick."""
+
+import errno
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from jaxstack import __version__, progress
+from jaxstack.cli import images, stacks
+from jaxstack.errors import JaxstackError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option(
+    "-f",
+    "--file",
+    type=click.Path(path_type=Path),
+    default="stacks.yaml",
+    show_default=True,
+    help="The matrix. images/ lies beside it.",
+)
+@click.version_option(__version__, prog_name="jaxstack")
+def jaxstack(file: Path) -> None:
+    """Build pinned, tested JAX container images.
+
+    STACK is a name such as jax0.7.0-tpu, or a glob such as 'jax0.7.*-cuda12'.
+    """
+
+
+for module in (stacks, images):
+    for command in module.COMMANDS:
+        jaxstack.add_command(command)
+
+
+def main() -> None:
+    """The one place where an error becomes a message and an exit status."""
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        sys.exit(jaxstack.main(prog_name="jaxstack", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        progress.say("interrupted")
+        sys.exit(130)
+    except JaxstackError as error:
+        progress.say(f"error: {error}")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        advice = " `jaxstack prune` frees space in the cache." if error.errno == errno.ENOSPC else ""
+        place = f"{error.filename}: " if error.filename else ""
+        progress.say(f"error: {place}{error.strerror or error}.{advice}")
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""ImageSpec -> Image."""

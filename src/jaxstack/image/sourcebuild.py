@@ -1,0 +1,156 @@
+"""Wheels from source archives, git commits and local projects: built once, inside the image, offline."""
+
+import json
+import os
+import shutil
+import tarfile
+import tomllib
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from jaxstack import platforms, process, progress, runtime, shipped
+from jaxstack.cache import key_of
+from jaxstack.errors import JaxstackError
+from jaxstack.files import File
+from jaxstack.image.supply import Supply, subdirectory
+from jaxstack.index.downloads import Artifact
+from jaxstack.lock.format import Pin
+from jaxstack.oci.model import EPOCH
+from jaxstack.runtime import Job, Mount
+
+_COMPILED = {".c", ".cc", ".cpp", ".cxx", ".pyx", ".f90"}
+_DEFAULT_BACKEND = ["setuptools>=40.8.0"]  # PEP 517's choice for a project that names none
+
+
+def wheel(supply: Supply, pin: Pin, archive: Artifact | None) -> Artifact:
+    spec, downloads = supply.spec, supply.downloads
+    project = spec.projects.get(pin.name, ()) if pin.url.startswith("file:") else ()
+    origin = [pin.requirement, archive and archive.sha256, [file.identity for file in project]]
+    key = key_of(
+        origin, spec.python, str(spec.platform), spec.base.debian, spec.base.image, spec.workload_apt
+    )
+    with downloads.cache.making(key), downloads.cache.scratch() as scratch:
+        if (record := downloads.cache.recall("built", key)) and downloads.is_intact(Artifact(**record)):
+            return Artifact(**record)
+        source = _obtain(supply, pin, archive, project, scratch / "source")
+        artifact = downloads.adopt(source if source.is_file() else _build(supply, pin, source, scratch))
+        downloads.cache.remember("built", key, asdict(artifact))
+    return artifact
+
+
+def _obtain(
+    supply: Supply, pin: Pin, archive: Artifact | None, project: tuple[File, ...], folder: Path
+) -> Path:
+    """The project's top folder, or a local wheel."""
+    folder.mkdir()
+    if archive:
+        return _unpack(supply.downloads.fetch(pin, archive), folder)
+    if pin.url.startswith("git+"):
+        return _check_out(supply, pin, folder)
+    for file in project:
+        path = folder / file.path
+        (path.parent if file.content or file.link else path).mkdir(parents=True, exist_ok=True)
+        if isinstance(file.content, Path):
+            shutil.copy(file.content, path)
+        elif file.link:
+            path.symlink_to(file.link)
+    if not pin.url.endswith((".whl", ".zip", ".tar.gz")):
+        return folder / pin.name
+    only = folder / project[0].path
+    return only if only.suffix == ".whl" else _unpack(only, folder / "unpacked")
+
+
+def _unpack(archive: Path, folder: Path) -> Path:
+    try:
+        shutil.unpack_archive(archive, folder, filter=None if archive.suffix == ".zip" else "data")
+    except (shutil.ReadError, tarfile.TarError) as error:
+        raise JaxstackError(f"{archive.name} is not a sound source archive: {error}") from None
+    first, *others = folder.iterdir()
+    return first if first.is_dir() and not others else folder
+
+
+def _check_out(supply: Supply, pin: Pin, folder: Path) -> Path:
+    """With its history and tags, from which many projects take their version."""
+    url, _, commit = pin.url.partition("#")[0].removeprefix("git+").rpartition("@")
+    env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+    for command in (
+        ["init", "--quiet"],
+        ["remote", "add", "origin", supply.spec.sources.with_logins(url)],
+        ["fetch", "--quiet", "--tags", "origin", "+refs/heads/*:refs/remotes/origin/*"],
+        ["fetch", "--quiet", "origin", commit],
+        ["checkout", "--quiet", commit],
+        ["submodule", "--quiet", "update", "--init", "--recursive"],
+        ["remote", "set-url", "origin", url],
+    ):
+        process.run(["git", *command], env=env, cwd=folder)
+    return folder
+
+
+def _build(supply: Supply, pin: Pin, source: Path, scratch: Path) -> Path:
+    spec, bases = supply.spec, supply.bases
+    project = source / subdirectory(pin)
+    has_native_code = any(path.suffix in _COMPILED for path in project.rglob("*"))
+    if spec.platform != platforms.native() and not has_native_code:
+        native = replace(spec, platform=platforms.native())
+        supply = Supply(bases, bases.get(native), native)
+    builder = bases.with_packages(supply.base, spec.workload_apt, spec.python)
+    if has_native_code:
+        builder = bases.with_packages(builder, ["build-essential"], spec.python)
+    requires = _declared(project)
+    script = Mount(shipped.TEMPLATES / "jobs/build_wheel.py", "/build/build_wheel.py")
+    # A backend may ask for more once it has read the project, so there can be a second round.
+    for attempt in ("first", "second"):
+        tools = _tools(supply, requires, scratch / attempt)
+        job = Job(
+            [builder.python or "", "-I", script.target, subdirectory(pin) or "."],
+            mounts=[script, Mount(source, "/build/source"), Mount(tools, "/build/tools")],
+            env={"SOURCE_DATE_EPOCH": str(EPOCH), **_TRUST_ANY_CHECKOUT},
+            owners=supply.spec.platform != platforms.native(),
+        )
+        with progress.step(f"building {pin.requirement}"):
+            outcome = runtime.run(bases.store, builder.image, job, stdout=scratch / "out.tar")
+            outcome.check(f"building {pin.name} (with no network; its Debian packages go in `apt`)")
+        shutil.unpack_archive(scratch / "out.tar", scratch / "out", filter="data")
+        if built := next((scratch / "out").glob("*.whl"), None):
+            if supply.spec.platform != spec.platform and not built.name.endswith("-any.whl"):
+                raise JaxstackError(f"{pin.name} has no wheel for {spec.platform}. Build on such a machine.")
+            return built
+        requires = [*requires, *json.loads((scratch / "out/missing.json").read_bytes())]
+    raise JaxstackError(f"the build backend of {pin.name} keeps asking for more than {', '.join(requires)}.")
+
+
+_TRUST_ANY_CHECKOUT = {
+    "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "safe.directory",
+    "GIT_CONFIG_VALUE_0": "*",
+}
+
+
+def _declared(project: Path) -> list[str]:
+    file = project / "pyproject.toml"
+    try:
+        table = tomllib.loads(file.read_text("utf-8")) if file.exists() else {}
+    except ValueError as error:
+        raise JaxstackError(f"the pyproject.toml of {project.name} is not valid TOML: {error}") from None
+    return list(table.get("build-system", {}).get("requires", _DEFAULT_BACKEND))
+
+
+def _tools(supply: Supply, requires: list[str], folder: Path) -> Path:
+    """The backend's wheels, as of the lock's date. They are fetched here, so no login enters the build."""
+    from jaxstack.lock import resolvers
+    from jaxstack.lock.inputs import Inputs
+
+    spec = supply.spec
+    inputs = Inputs(
+        folder,
+        spec.python,
+        spec.platform,
+        spec.lock.as_of,
+        (*requires, "build", "pip"),
+        dates=spec.lock.dates,
+    )
+    pins = resolvers.resolve(supply.downloads.cache, supply.downloads.index, inputs)
+    folder.mkdir()
+    for each in supply.wheels(pins.values()):
+        (folder / each.artifact.filename).hardlink_to(supply.fetch(each))
+    return folder

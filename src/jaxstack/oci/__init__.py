@@ -1,0 +1,1 @@
+"""Digests, layers and layouts, after the OCI image specification. Nothing here knows of JAX."""

@@ -1,0 +1,118 @@
+"""Immutable layers and images. A change returns a new image."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+INDEX = "application/vnd.oci.image.index.v1+json"
+CONFIG = "application/vnd.oci.image.config.v1+json"
+TAR = "application/vnd.oci.image.layer.v1.tar"
+GZIP = f"{TAR}+gzip"
+ZSTD = f"{TAR}+zstd"
+
+EPOCH = 315_619_200
+"""The time of every file. It is in 1980, as zip archives and so wheels cannot hold an earlier one."""
+CREATED = "1980-01-02T00:00:00Z"
+
+
+def digest_of(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def canonical(document: object) -> bytes:
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
+
+
+def descriptor(media_type: str, content: bytes) -> dict[str, Any]:
+    return {"mediaType": media_type, "digest": digest_of(content), "size": len(content)}
+
+
+@dataclass(frozen=True)
+class Layer:
+    digest: str
+    diff_id: str
+    size: int
+    media_type: str
+    comment: str = ""
+
+    @property
+    def descriptor(self) -> dict[str, Any]:
+        return {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
+
+
+@dataclass(frozen=True)
+class Image:
+    config: bytes
+    layers: tuple[Layer, ...] = ()
+
+    @classmethod
+    def empty(cls, arch: str) -> Self:
+        return cls(
+            canonical({"architecture": arch, "os": "linux", "rootfs": {"type": "layers", "diff_ids": []}})
+        )
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(record["config"].encode(), tuple(Layer(**layer) for layer in record["layers"]))
+
+    def to_record(self) -> dict[str, Any]:
+        return {"config": self.config.decode(), "layers": [asdict(layer) for layer in self.layers]}
+
+    @cached_property
+    def manifest(self) -> bytes:
+        return canonical(
+            {
+                "schemaVersion": 2,
+                "mediaType": MANIFEST,
+                "config": descriptor(CONFIG, self.config),
+                "layers": [layer.descriptor for layer in self.layers],
+            }
+        )
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.manifest)
+
+    @property
+    def size(self) -> int:
+        return sum(layer.size for layer in self.layers)
+
+    @property
+    def arch(self) -> str:
+        return str(json.loads(self.config)["architecture"])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How a container starts: `Env`, `Cmd`, `WorkingDir`, `Labels` and so on."""
+        return json.loads(self.config).get("config") or {}
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self.settings.get("Env") or ())
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.settings.get("Labels") or {}
+
+    def with_layers(self, layers: Iterable[Layer]) -> Self:
+        added = tuple(layers)
+        config = json.loads(self.config)
+        config["rootfs"]["diff_ids"] += [layer.diff_id for layer in added]
+        # History is optional, but where it exists it must have an entry for every layer.
+        history = config.get("history") or [{} for _ in self.layers]
+        history += [{"created": CREATED, "created_by": layer.comment} for layer in added]
+        return type(self)(canonical(config | {"created": CREATED, "history": history}), self.layers + added)
+
+    def with_settings(
+        self, env: Mapping[str, str], labels: Mapping[str, str] | None = None, **settings: object
+    ) -> Self:
+        """Variables and labels are added. Other settings are replaced, or removed by None."""
+        merged = self.settings | settings
+        merged["Env"] = [f"{name}={value}" for name, value in {**self.env, **env}.items()]
+        merged["Labels"] = {**self.labels, **(labels or {})} or None
+        kept = {name: value for name, value in merged.items() if value is not None}
+        return type(self)(canonical(json.loads(self.config) | {"config": kept}), self.layers)

@@ -1,0 +1,25 @@
+"""Reading a few files out of an image without unpacking it."""
+
+import posixpath
+import tarfile
+from collections.abc import Collection, Sequence
+
+from jaxstack.oci.model import Layer
+from jaxstack.oci.store import Store
+from jaxstack.oci.unpack import WHITEOUT
+
+
+def read(store: Store, layers: Sequence[Layer], paths: Collection[str]) -> dict[str, bytes]:
+    """The uppermost version of each path that exists; a link is empty. Stops as soon as all are found."""
+    found: dict[str, bytes | None] = {}
+    for layer in reversed(layers):
+        if len(found) == len(set(paths)):
+            break
+        with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|") as entries:
+            for member in entries:
+                folder, name = posixpath.split(posixpath.normpath(member.name).lstrip("/"))
+                path = posixpath.join(folder, name.removeprefix(WHITEOUT))
+                if path in paths and path not in found:
+                    content = entries.extractfile(member) if member.isfile() else None
+                    found[path] = None if name.startswith(WHITEOUT) else content.read() if content else b""
+    return {path: content for path, content in found.items() if content is not None}

@@ -1,0 +1,119 @@
+"""Layers as folders that overlayfs can stack. Each is unpacked once and shared by every image."""
+
+# ruff: noqa: PTH - plain strings, as this runs for each of a hundred thousand files
+
+import os
+import posixpath
+import shutil
+import stat
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from jaxstack import parallel, progress
+from jaxstack.cache import key_of
+from jaxstack.errors import JaxstackError
+from jaxstack.oci.model import Layer
+from jaxstack.oci.store import CHUNK, Store
+
+WHITEOUT = ".wh."
+OPAQUE = ".wh..wh..opq"
+
+
+def folders(store: Store, layers: Sequence[Layer]) -> list[Path]:
+    """The layers' folders, lowest first."""
+    missing = {layer.diff_id: layer for layer in layers if not _is_intact(store, layer)}
+    if missing:
+        work = sorted(missing.values(), key=lambda layer: -layer.size)
+        label = f"unpacking {len(work)} of {len(layers)} layers"
+        with (
+            progress.step(label, sum(layer.size for layer in work)) as advance,
+            parallel.Pool(parallel.CORES + 1) as pool,
+        ):
+            pool.each(lambda layer: advance(_unpack(store, layer)), work)
+    return [folder_of(store, layer) for layer in layers]
+
+
+def folder_of(store: Store, layer: Layer) -> Path:
+    return store.cache.root / "unpacked" / layer.diff_id.removeprefix("sha256:")[:32]
+
+
+def _fingerprint(folder: Path) -> str:
+    """Changes when any file is added, removed or written to: no program can set a file's ctime back."""
+    found, pending = [], [str(folder)]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                status = entry.stat(follow_symlinks=False)
+                found.append(f"{status.st_ino} {status.st_size} {status.st_ctime_ns}")
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(entry.path)
+    return key_of(sorted(found))
+
+
+def _is_intact(store: Store, layer: Layer) -> bool:
+    folder = folder_of(store, layer)
+    return folder.exists() and store.cache.recall("unpacked", folder.name) == _fingerprint(folder)
+
+
+def _unpack(store: Store, layer: Layer) -> int:
+    folder = folder_of(store, layer)
+    with store.cache.making(folder.name), store.cache.scratch() as scratch:
+        if not _is_intact(store, layer):
+            (scratch / "new").mkdir()
+            (scratch / "new").chmod(0o755)
+            with store.tar(layer) as archive:
+                _extract(archive, str(scratch / "new"))
+            store.cache.remember("unpacked", folder.name, _fingerprint(scratch / "new"))
+            if folder.exists():
+                folder.rename(scratch / "damaged")
+            (scratch / "new").rename(store.cache.folder("unpacked") / folder.name)
+    return layer.size
+
+
+def _extract(archive: IO[bytes], root: str) -> None:
+    """Write only into folders made here, so no entry can reach out through `..` or a symbolic link."""
+    made = {""}
+    files: set[str] = set()
+    is_root = os.geteuid() == 0
+
+    def make_folder(path: str) -> None:
+        if path not in made:
+            make_folder(posixpath.dirname(path))
+            os.mkdir(f"{root}/{path}")
+            os.chmod(f"{root}/{path}", 0o755)
+            made.add(path)
+
+    with tarfile.open(fileobj=archive, mode="r|", bufsize=64 << 10) as source:
+        for member in source:
+            path = posixpath.normpath(member.name).lstrip("/")
+            parent, name = posixpath.split(path)
+            link = posixpath.normpath(member.linkname).lstrip("/")
+            if path.split("/")[0] == ".." or (member.islnk() and link not in files):
+                raise JaxstackError(f"a layer's entry {member.name} points outside the layer.")
+            if path == "." or member.isdev():
+                continue
+            make_folder(parent)
+            target = f"{root}/{path}"
+            # Overlayfs marks a deletion with a 0/0 device, and a replaced folder with an attribute.
+            if name == OPAQUE:
+                os.setxattr(f"{root}/{parent}", "user.overlay.opaque", b"y")
+            elif name.startswith(WHITEOUT):
+                os.mknod(f"{root}/{parent}/{name.removeprefix(WHITEOUT)}", stat.S_IFCHR)
+            elif member.issym():
+                os.symlink(member.linkname, target)
+            elif member.islnk():
+                os.link(f"{root}/{link}", target)
+            else:
+                if member.isdir():
+                    make_folder(path)
+                elif content := source.extractfile(member):
+                    with open(target, "xb") as file:
+                        shutil.copyfileobj(content, file, CHUNK)
+                    files.add(path)
+                if is_root and (member.uid or member.gid):
+                    os.chown(target, member.uid, member.gid)
+                # Set-id bits are dropped, as these files lie on the host too.
+                os.chmod(target, member.mode & 0o1777 | (0o700 if member.isdir() else 0o400))
+                os.utime(target, (member.mtime, member.mtime))

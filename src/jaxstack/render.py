@@ -1,0 +1,125 @@
+"""ImageSpec -> images/<stack>/: a Dockerfile and its build context."""
+
+import hashlib
+import io
+import json
+import re
+import shlex
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from jaxstack import atomic, files, shipped
+from jaxstack.errors import InputError
+from jaxstack.files import File
+from jaxstack.lock.inputs import Inputs
+from jaxstack.matrix import Stack
+from jaxstack.oci.model import EPOCH
+from jaxstack.spec import STAGED, TEMPLATE, ImageSpec, template_path
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+# The note comes last, as a parser directive such as `# syntax=` must come first.
+_NOTE = "\n# Written by `jaxstack render` from stacks.yaml and a template. Make changes there.\n# checksum: "
+
+
+def dockerfile(spec: ImageSpec, origin: str) -> str:
+    import jinja2
+
+    unhashed = [pin.requirement for pin in spec.lock.pins.values() if pin.url.startswith("git+")]
+    for name, (first, *others) in spec.projects.items():
+        is_archive = not others and first.path.endswith((".whl", ".zip", ".tar.gz"))
+        unhashed.append(f"./{first.path if is_archive else name}")
+    try:
+        body = _compiled(spec.template).render(spec=spec, unhashed=unhashed, epoch=EPOCH)
+    except jinja2.TemplateError as error:
+        line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+        raise InputError(f"{origin}{line}: {error.message}") from None
+    return f"{body}{_NOTE}{_checksum(body)}\n"
+
+
+@cache
+def _compiled(template: str) -> "Template":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(shipped.TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"json": json.dumps, "shell": shlex.quote, "word": _word}
+    return environment.from_string(template)
+
+
+def _word(text: str) -> str:
+    """Quote for ENV, LABEL and WORKDIR, which would otherwise expand variables."""
+    return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+
+
+def _checksum(body: str) -> str:
+    return hashlib.sha256(body.encode()).hexdigest()[:16]
+
+
+def generated(stack: Stack, spec: ImageSpec, inputs: Inputs) -> dict[str, bytes]:
+    """The files that are committed, beside the lock."""
+    return {
+        "Dockerfile": dockerfile(spec, str(template_path(stack))).encode(),
+        "requirements.in": str(inputs).encode(),
+        "files.tar": _tar(spec.files),
+    }
+
+
+def staged(spec: ImageSpec) -> dict[str, Iterable[File]]:
+    """The archives of the project's own source that the Dockerfile adds. They are not committed."""
+    archives = {"copied.tar": spec.copied, "projects.tar": sum(spec.projects.values(), ())}
+    return {name: content for name, content in archives.items() if content}
+
+
+@cache
+def _tar(content: tuple[File, ...]) -> bytes:
+    buffer = io.BytesIO()
+    files.write_tar(content, buffer)
+    return buffer.getvalue()
+
+
+def stale(stack: Stack, wanted: dict[str, bytes]) -> list[str]:
+    """The names of the files that differ from `wanted`. Line endings that git changed do not count."""
+
+    def differs(name: str) -> bool:
+        path = stack.folder / name
+        found = path.read_bytes() if path.exists() else b""
+        return wanted[name] not in (found, found.replace(b"\r\n", b"\n"))
+
+    return list(filter(differs, wanted))
+
+
+def refuse_hand_edits(stack: Stack) -> None:
+    path = stack.folder / "Dockerfile"
+    if path.exists():
+        body, _, checksum = path.read_text("utf-8-sig", errors="replace").rpartition(_NOTE)
+        if checksum.strip() != _checksum(body):
+            template = stack.template or f"a `template:` that extends templates/{TEMPLATE}"
+            raise InputError(
+                f"{path} was edited by hand, and the edit would be lost. Move it into the template "
+                f"({template}) or into `run:` steps, then delete this file."
+            )
+
+
+def write(stack: Stack, spec: ImageSpec, inputs: Inputs, *, stage: bool = False) -> list[str]:
+    """Bring the stack's folder up to date, and return what changed."""
+    refuse_hand_edits(stack)
+    wanted = generated(stack, spec, inputs)
+    changed = stale(stack, wanted)
+    for name in changed:
+        atomic.write(stack.folder / name, wanted[name])
+    for name, content in staged(spec).items():
+        if not stage:
+            # A build does not need them, and a plain `docker build` must not find old source.
+            (stack.folder / name).unlink(missing_ok=True)
+            continue
+        atomic.write(stack.folder / ".gitignore", "".join(f"/{each}\n" for each in STAGED).encode())
+        with atomic.replacing(stack.folder / name) as file:
+            files.write_tar(content, file)
+    return changed

@@ -1,0 +1,74 @@
+"""A user's folder, driven through the real command line."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from jaxstack import matrix
+from jaxstack.cache import Cache
+from jaxstack.project import Project
+
+CHECKOUT = Path(__file__).parents[2]
+JAXSTACK = str(Path(sys.executable).with_name("jaxstack"))
+SYSTEM = "apt: [git, curl, procps]\n"
+"""As in the shipped matrix, so that all tests share one Debian base."""
+TINY = 'devices: [cpu]\njax:\n  "1.0.0": {as_of: 2025-06-01}\n'
+"""For an index with `add_jax()`."""
+
+
+class Folder:
+    def __init__(self, root, cache, index=None):
+        root.mkdir(parents=True, exist_ok=True)
+        self.root, self.cache = root, cache
+        self.env = {**os.environ, "JAXSTACK_CACHE": str(cache), "UV_CACHE_DIR": str(cache.parent / "uv")}
+        if index:
+            self.env = {name: value for name, value in self.env.items() if not name.startswith("PIP_")}
+            self.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": index.url}
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def matrix(self, *parts):
+        self.write("stacks.yaml", SYSTEM + "".join(map(textwrap.dedent, parts)))
+        return self
+
+    def run(self, *arguments, status=0, env=None, **options):
+        """Run jaxstack. `status` is the exit status to insist on, or None."""
+        options.setdefault("input", "")
+        result = subprocess.run(
+            [JAXSTACK, *map(str, arguments)],
+            cwd=self.root,
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        assert status in (None, result.returncode), result.stdout + result.stderr
+        assert "jaxstack/cli/__init__.py" not in result.stderr, f"traceback:\n{result.stderr}"
+        return result
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def shell(self, stack, script, *options, **more):
+        return self.run("run", *options, stack, "--", "bash", "-ec", script, **more).stdout
+
+    def open(self):
+        return Project(matrix.load(self.root / "stacks.yaml"), Cache(self.cache))
+
+    def image(self, stack, *arguments, **options):
+        """Build without checks, and return the Image."""
+        self.run("build", "--no-test", stack, *arguments, **options)
+        project = self.open()
+        return project.built(project.matrix.one(stack)).image
+
+    def pins(self, stack):
+        project = self.open()
+        lock = project.locker.stored(project.matrix.one(stack))
+        return {name: pin.version or pin.url for name, pin in lock.pins.items()}
