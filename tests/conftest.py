@@ -11,7 +11,7 @@ from support.project import Folder
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
-    """One cache for the whole run, so that Debian is set up once. JAXSTACK_TEST_CACHE keeps it between runs."""
+    """One cache for the run, so that Debian is set up once. JAXSTACK_TEST_CACHE keeps it between runs."""
     if kept := os.environ.get("JAXSTACK_TEST_CACHE"):
         yield Path(kept).resolve() / "cache"
         return

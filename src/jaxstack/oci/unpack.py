@@ -1,6 +1,7 @@
 """Layers as folders that overlayfs can stack. Each is unpacked once and shared by every image."""
 
-# ruff: noqa: PTH - plain strings, as this runs for each of a hundred thousand files
+# Paths are plain strings here, as this runs for each of a hundred thousand files.
+# ruff: noqa: PTH101, PTH102, PTH123, PTH211
 
 import os
 import posixpath

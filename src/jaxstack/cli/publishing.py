@@ -1,0 +1,5 @@
+"""Commands that publish: push, xpk."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
