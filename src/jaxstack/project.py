@@ -62,18 +62,21 @@ class Project:
             stack, render.generated(stack, spec.of(stack, self.locker), self.locker.inputs(stack))
         )
 
-    def built(self, stack: Stack, described: ImageSpec | None = None) -> Build | None:
-        """The image of today's inputs, if the cache has it."""
+    def recorded(self, stack: Stack, described: ImageSpec | None = None) -> Build | None:
+        """The last build of today's inputs, whether or not the cache still has its layers."""
         if self.lock_state(stack) != "current":
             return None
         described = described or spec.of(stack, self.locker)
-        record, base = self.cache.recall("builds", described.digest), self.bases.cached(described)
-        if not record or not base or record["base"] != base.image.digest:
+        if not (record := self.cache.recall("builds", described.digest)):
             return None
         image = Image.from_record(record["image"])
-        if not self.store.has(image.layers):
-            return None
         return Build(stack, described, image, record["engine"], record["base"], record["refreshed"])
+
+    def built(self, stack: Stack, described: ImageSpec | None = None) -> Build | None:
+        """The image of today's inputs, if the cache has it."""
+        if not (build := self.recorded(stack, described)) or not (base := self.bases.cached(build.spec)):
+            return None
+        return build if build.base == base.image.digest and self.store.has(build.image.layers) else None
 
     def build(self, stack: Stack, engine: str | None = None, *, locked: bool = False) -> Build:
         """Lock, render and build, each only if needed. With no `engine`, any engine's image will do."""

@@ -1,22 +1,80 @@
 """Registries, through crane, which reads Docker's credential settings."""
 
 import json
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
-from jaxstack import conda, process
+from jaxstack import conda, parallel, process, progress
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
+from jaxstack.oci import layout
 from jaxstack.oci.layout import blob_name
-from jaxstack.oci.model import GZIP, TAR, ZSTD, Image, Layer
+from jaxstack.oci.model import GZIP, MANIFEST, TAR, ZSTD, Image, Layer, canonical, descriptor, digest_of
+from jaxstack.oci.refusals import WAITS, Cause, RegistryError
 from jaxstack.oci.store import Store
+
+_EMPTY = b"{}"
+_WRITING = ("push", "tag", "edit")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A document that refers to an image."""
+
+    media_type: str
+    filename: str
+    content: bytes
+
+    def manifest(self, subject: Image) -> bytes:
+        title = {"annotations": {"org.opencontainers.image.title": self.filename}}
+        return canonical(
+            {
+                "schemaVersion": 2,
+                "mediaType": MANIFEST,
+                "artifactType": self.media_type,
+                "config": descriptor("application/vnd.oci.empty.v1+json", _EMPTY),
+                "layers": [descriptor(self.media_type, self.content) | title],
+                "subject": descriptor(MANIFEST, subject.manifest),
+            }
+        )
 
 
 @dataclass(frozen=True)
 class Crane:
     cache: Cache
 
+    @cached_property
+    def _program(self) -> Path:
+        return conda.tool(self.cache, "crane")
+
     def run(self, *arguments: str) -> str:
-        return process.run([conda.tool(self.cache, "crane"), *arguments])
+        return self.converse(arguments)[0]
+
+    def converse(self, arguments: Sequence[str], stdin: bytes = b"") -> tuple[str, str]:
+        """crane's stdout and its log. It tries each request three times; this goes on from there."""
+        reference = next((each for each in arguments[1:] if _is_reference(each)), "the registry")
+        pipe = subprocess.PIPE
+        tries: Counter[Cause] = Counter()
+        arrived: set[str] = set()
+        while True:
+            with process.started([self._program, *arguments], stdin=pipe, stdout=pipe, stderr=pipe) as child:
+                out, log = (stream.decode(errors="replace") for stream in child.communicate(stdin))
+            if not child.returncode:
+                return out, log
+            error = RegistryError(reference, log, writing=arguments[0] in _WRITING)
+            # An upload that outlasts several tokens, or a poor connection, goes on while it gains ground.
+            if new := {line.split()[-1] for line in log.splitlines() if "pushed blob:" in line} - arrived:
+                arrived |= new
+                tries.clear()
+            if not (waits := WAITS.get(error.cause, ())[tries[error.cause] :]):
+                raise error
+            tries[error.cause] += 1
+            _wait(waits[0], reference)
 
     def digest(self, reference: str) -> str:
         return self.run("digest", reference).strip()
@@ -25,7 +83,7 @@ class Crane:
         """Fetch one platform's image into the store."""
         store = Store(self.cache)
         with self.cache.scratch() as folder:
-            self.run("pull", "--format=oci", f"--platform={platform}", reference, str(folder))
+            self.run("pull", reference, str(folder), "--format=oci", f"--platform={platform}")
             entry = json.loads((folder / "index.json").read_bytes())["manifests"][0]
             manifest = json.loads((folder / blob_name(entry["digest"])).read_bytes())
             config = (folder / blob_name(manifest["config"]["digest"])).read_bytes()
@@ -41,3 +99,63 @@ class Crane:
         if f"linux/{image.arch}" != platform:
             raise JaxstackError(f"{reference} is an image for linux/{image.arch}, not {platform}.")
         return image
+
+
+@dataclass(frozen=True)
+class Repository:
+    """One repository of a registry. Content goes in by digest, and only `tag` gives it a name."""
+
+    crane: Crane
+    name: str
+
+    def tags(self) -> list[str]:
+        try:
+            return self.crane.run("ls", self.name).split()
+        except RegistryError as error:
+            if error.cause is Cause.ABSENT:
+                return []
+            raise
+
+    def digest(self, tag: str) -> str:
+        return self.crane.digest(f"{self.name}:{tag}")
+
+    def labels(self, tag: str) -> dict[str, str]:
+        return Image(self.crane.run("config", f"{self.name}:{tag}").encode()).labels
+
+    def tag(self, digest: str, tag: str) -> None:
+        self.crane.run("tag", f"{self.name}@{digest}", tag)
+
+    def upload(self, image: Image) -> None:
+        """Send the blobs that are missing, then the manifest."""
+        try:
+            self._send(image.manifest, [image.config], image.layers)
+        except RegistryError as error:
+            # A registry hashes what it is sent, so the cache's blobs are hashed here only once it objects.
+            if error.cause in (Cause.DAMAGED, Cause.OTHER):
+                with parallel.Pool(parallel.CORES) as pool:
+                    pool.each(Store(self.crane.cache).verify, image.layers)
+            raise
+
+    def attach(self, image: Image, artifact: Artifact) -> None:
+        """One at a time: where a registry has no referrers API, crane rewrites a list under a tag."""
+        manifest = artifact.manifest(image)
+        if "existing manifest" in self._send(manifest, [_EMPTY, artifact.content]):
+            # An earlier push may have ended before it wrote that list. Putting the manifest again writes it.
+            self.crane.converse(["edit", "manifest", f"{self.name}@{digest_of(manifest)}"], manifest)
+
+    def _send(self, manifest: bytes, blobs: Iterable[bytes], layers: Iterable[Layer] = ()) -> str:
+        with self.crane.cache.scratch() as folder:
+            layout.link(Store(self.crane.cache), folder, manifest, blobs, layers)
+            return self.crane.converse(["push", str(folder), f"{self.name}@{digest_of(manifest)}"])[1]
+
+
+def _is_reference(argument: str) -> bool:
+    return argument != "manifest" and not argument.startswith(("-", "/"))
+
+
+def _wait(seconds: int, reference: str) -> None:
+    if seconds:
+        progress.say(f"  {reference.partition('/')[0]} is failing; trying again in {seconds} s")
+    for _ in range(10 * seconds):
+        parallel.checkpoint()
+        time.sleep(0.1)

@@ -1,0 +1,113 @@
+"""Release -> registry. The order keeps tags honest: blobs, manifest, attachments, rev, moving tag."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jaxstack import parallel, progress
+from jaxstack.cache import key_of
+from jaxstack.oci.model import Image, canonical
+from jaxstack.oci.refusals import Cause, RegistryError
+from jaxstack.oci.registry import Artifact, Repository
+from jaxstack.oci.store import Store
+from jaxstack.publish import provenance, revisions, sbom
+from jaxstack.publish.gate import Release
+from jaxstack.publish.revisions import History, Published
+
+REPORT_TYPE = "application/vnd.jaxstack.report.v1+json"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rev: Published
+    new: bool
+    """Whether this push made the rev."""
+
+
+@dataclass(frozen=True)
+class Publisher:
+    store: Store
+    repository: Repository
+    moving_tags: bool = True
+    sign: Callable[[str], None] | None = None
+
+    def push(self, release: Release) -> Outcome:
+        build, name = release.build, release.build.stack.name
+        with self.store.cache.making(key_of("push", self.repository.name, name)):
+            history = self._first_look(name)
+            if rev := history.standing_for(build):
+                self._keep(release, rev)
+                outcome = Outcome(rev, new=False)
+            else:
+                self._upload(release)
+                outcome = self._mint(release, history)
+            if self.moving_tags:
+                self._move(history, outcome)
+        return outcome
+
+    def push_base(self, image: Image) -> Published:
+        """Its tag is made of its digest, and keeps it from being cleared away as untagged."""
+        base = Published(self.repository.name, f"base-{image.digest[7:19]}", image.digest)
+        with progress.step(f"pushing {base.tag}", image.size):
+            self.repository.upload(image)
+        self._sign(image)
+        if base.tag not in self.repository.tags():
+            self.repository.tag(base.digest, base.tag)
+        return base
+
+    def _first_look(self, name: str) -> History:
+        try:
+            return revisions.history(self.repository, name)
+        except RegistryError as error:
+            # A registry may refuse to say that a repository does not exist yet. The upload then tells which
+            # permission is missing, if any, and no rev is numbered without a second look.
+            if error.cause not in (Cause.LOGIN, Cause.ROLE):
+                raise
+            return History(self.repository, name)
+
+    def _keep(self, release: Release, rev: Published) -> None:
+        name, image = release.build.stack.name, release.build.image
+        if rev.digest == image.digest:
+            progress.say(f"{name}: already published as {rev.tag}")
+            self._sign(image)
+            return
+        progress.say(
+            f"{name}: {rev.tag} has the same inputs and stays; this build ({image.digest[:19]}) is neither "
+            "pushed nor signed. For a rev with today's Debian packages, build with --refresh-base."
+        )
+
+    def _upload(self, release: Release) -> None:
+        build = release.build
+        with parallel.Pool(1) as pool, progress.step(f"pushing {build.stack.name}", build.image.size):
+            attachments = pool.submit(self._attachments, release)
+            self.repository.upload(build.image)
+            for artifact in attachments.result():
+                self.repository.attach(build.image, artifact)
+        self._sign(build.image)
+
+    def _attachments(self, release: Release) -> list[Artifact]:
+        report = Artifact(REPORT_TYPE, "report.json", canonical(release.report.to_dict()))
+        return [sbom.of(self.store, release.build), provenance.of(release.build), report]
+
+    def _sign(self, image: Image) -> None:
+        if self.sign:
+            self.sign(f"{self.repository.name}@{image.digest}")
+
+    def _mint(self, release: Release, before: History) -> Outcome:
+        """Registries cannot reserve a tag, so the number is chosen at the last moment."""
+        build = release.build
+        now = revisions.history(self.repository, build.stack.name)
+        if now.numbers != before.numbers and (rev := now.standing_for(build)):
+            self._keep(release, rev)
+            return Outcome(rev, new=False)
+        try:
+            self.repository.tag(build.image.digest, now.next_tag)
+        except RegistryError:
+            if now.next_tag not in self.repository.tags():
+                raise
+            return self._mint(release, now)
+        return Outcome(Published(self.repository.name, now.next_tag, build.image.digest), new=True)
+
+    def _move(self, history: History, outcome: Outcome) -> None:
+        digest = outcome.rev.digest
+        if outcome.new or not history.has_moving_tag or self.repository.digest(history.stack) != digest:
+            self.repository.tag(digest, history.stack)

@@ -1,0 +1,79 @@
+"""A stack's tags: STACK-revN, which is never overwritten, and STACK, which follows the highest of them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jaxstack import parallel
+from jaxstack.errors import InputError
+from jaxstack.oci.registry import Repository
+from jaxstack.project import Build
+from jaxstack.spec import INPUTS_LABEL
+
+_LOOKUPS = 8
+
+
+@dataclass(frozen=True)
+class Published:
+    repository: str
+    tag: str
+    digest: str
+
+    def __str__(self) -> str:
+        return f"{self.repository}:{self.tag}@{self.digest}"
+
+
+@dataclass(frozen=True)
+class History:
+    """What a repository holds of one stack."""
+
+    repository: Repository
+    stack: str
+    numbers: tuple[int, ...] = ()
+    """Of its revs, highest first."""
+    has_moving_tag: bool = False
+
+    @property
+    def next_tag(self) -> str:
+        return self._tag(max(self.numbers, default=0) + 1)
+
+    def standing_for(self, build: Build) -> Published | None:
+        """The newest rev, unless this build is to follow it."""
+        if not self.numbers:
+            return None
+        newest, inputs = self._read(self.numbers[0])
+        if newest.digest == build.image.digest:
+            return newest
+        if inputs != build.spec.digest:
+            return None
+        # Only the day's Debian packages differ. That is news once, and only if it was asked for.
+        return (
+            newest if not build.refreshed or build.image.digest in self._digests(self.numbers[1:]) else None
+        )
+
+    def built_from(self, inputs: str) -> Published | None:
+        """The highest rev that has these inputs."""
+        return next((rev for rev, label in map(self._read, self.numbers) if label == inputs), None)
+
+    def _tag(self, number: int) -> str:
+        return f"{self.stack}-rev{number}"
+
+    def _read(self, number: int) -> tuple[Published, str | None]:
+        tag = self._tag(number)
+        with parallel.Pool(1) as pool:
+            labels = pool.submit(self.repository.labels, tag)
+            rev = Published(self.repository.name, tag, self.repository.digest(tag))
+            return rev, labels.result().get(INPUTS_LABEL)
+
+    def _digests(self, numbers: Iterable[int]) -> list[str]:
+        with parallel.Pool(_LOOKUPS) as pool:
+            return pool.each(self.repository.digest, map(self._tag, numbers))
+
+
+def history(repository: Repository, stack: str) -> History:
+    if re.search(r"-rev\d+$", stack):
+        raise InputError(f"{stack} cannot be published: its name reads as a rev's tag. Rename the workload.")
+    tags = repository.tags()
+    matches = (re.fullmatch(rf"{re.escape(stack)}-rev([1-9][0-9]*)", tag) for tag in tags)
+    numbers = sorted((int(match[1]) for match in matches if match), reverse=True)
+    return History(repository, stack, tuple(numbers), stack in tags)

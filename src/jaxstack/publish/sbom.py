@@ -1,0 +1,87 @@
+"""A CycloneDX 1.6 list of the Python, conda and Debian packages, read from the image."""
+
+import json
+import re
+import uuid
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jaxstack import __version__, conda
+from jaxstack.errors import JaxstackError
+from jaxstack.image.metadata import MANIFEST
+from jaxstack.oci import scan
+from jaxstack.oci.model import canonical
+from jaxstack.oci.registry import Artifact
+from jaxstack.oci.store import Store
+from jaxstack.project import Build
+
+MEDIA_TYPE = "application/vnd.cyclonedx+json"
+_OS_RELEASE = "usr/lib/os-release"
+Component = dict[str, Any]
+
+
+def of(store: Store, build: Build) -> Artifact:
+    image = build.image
+    try:
+        manifest = json.loads(scan.read(store, image.layers, [MANIFEST])[MANIFEST])
+    except (KeyError, ValueError):
+        raise JaxstackError(
+            f"the image has no readable /{MANIFEST}, from which its SBOM is made. Keep the template's "
+            "step that runs describe.py."
+        ) from None
+    vendor, release = _distribution(store, build)
+    python = {name: _python(build, name, version) for name, version in manifest["packages"].items()}
+    components = [
+        {"type": "operating-system", "bom-ref": "os", "name": vendor, "version": release},
+        *python.values(),
+        *(
+            _library("conda", each["name"], each["version"], build=each["build"], channel=conda.CHANNEL)
+            | {"hashes": [{"alg": "SHA-256", "content": each["sha256"]}]}
+            for each in manifest["conda"]
+        ),
+        *(_library(f"deb/{vendor}", *each, distro=release) for each in manifest["debian"].items()),
+    ]
+    needs: dict[str, list[str]] = {}
+    for pin in build.spec.lock.pins.values():
+        for user in pin.via:
+            if user in python and pin.name in python:
+                needs.setdefault(python[user]["bom-ref"], []).append(python[pin.name]["bom-ref"])
+    document = {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        # With no time and no random number, one image has one SBOM, however often it is pushed.
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, image.digest).urn,
+        "version": 1,
+        "metadata": {
+            "tools": {"components": [{"type": "application", "name": "jaxstack", "version": __version__}]},
+            "component": {"type": "container", "name": build.stack.name, "version": image.digest},
+        },
+        "components": components,
+        "dependencies": [{"ref": user, "dependsOn": needed} for user, needed in needs.items()],
+    }
+    return Artifact(MEDIA_TYPE, "sbom.cdx.json", canonical(document))
+
+
+def _library(kind: str, name: str, version: str, **qualifiers: str) -> Component:
+    purl = f"pkg:{kind}/{quote(name)}@{quote(version, safe=':')}"
+    purl += f"?{urlencode(sorted(qualifiers.items()), quote_via=quote)}" if qualifiers else ""
+    return {"type": "library", "bom-ref": purl, "name": name, "version": version, "purl": purl}
+
+
+def _python(build: Build, name: str, version: str) -> Component:
+    """A package from a path, an archive or git is not the index's package of the same name."""
+    pin = build.spec.lock.pins.get(name)
+    return _library("generic" if pin and pin.url else "pypi", name, version)
+
+
+def _distribution(store: Store, build: Build) -> tuple[str, str]:
+    """Such as `debian` and `trixie`."""
+    if build.spec.base.debian:
+        return "debian", build.spec.base.debian
+    if not (known := store.cache.recall("distributions", key := build.base.removeprefix("sha256:"))):
+        # An operating system is an image's lowest layer, so the search starts there.
+        text = scan.read(store, build.image.layers[::-1], [_OS_RELEASE]).get(_OS_RELEASE, b"").decode()
+        fields = dict(re.findall(r'^(\w+)="?([^"\n]*)', text, re.MULTILINE))
+        known = [fields.get("ID", "debian"), fields.get("VERSION_CODENAME", "unknown")]
+        store.cache.remember("distributions", key, known)
+    return known[0], known[1]
