@@ -1,6 +1,6 @@
 """Keeping each stack's lock current: read when it is, made when it is missing or stale."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -82,6 +82,10 @@ class Locker:
             requested = [line for line in inputs.named() if line not in inherited]
             for warning in explain.laggards(self.cache, downloads.index, inputs, requested, pins):
                 progress.say(warning)
+        return self.keep(stack, pins, as_of)
+
+    def keep(self, stack: Stack, pins: Mapping[str, Pin], as_of: str) -> Lock:
+        """Store these pins as the stack's current lock."""
         lock = Lock(pins, as_of, stack.dates, self._digest(stack))
         atomic.write(path_of(stack), str(lock).encode())
         self._stored[stack.name] = lock

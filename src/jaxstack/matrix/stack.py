@@ -51,10 +51,12 @@ class Stack:
     """Whose pins this one follows: a workload's stack, or an accelerator stack's cpu twin."""
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
     """`file:line` of the keys that made this stack."""
+    aside: Path | None = None
+    """The folder that stands in for images/, for a stack that is only being tried."""
 
     @property
     def folder(self) -> Path:
-        return self.root / "images" / self.name
+        return (self.aside or self.root / "images") / self.name
 
     def where(self, key: str = "jax") -> str:
         return self.places.get(key) or self.places["jax"]
