@@ -118,7 +118,7 @@ class Workload(Settings):
     check_timeout: PositiveInt = 600
 
 
-def _versions_as_keys(value: Any) -> Any:
+def versions_as_keys(value: Any) -> Any:
     """`jax: 0.7.0` and `jax: [0.7.0, 0.7.2]` are short for versions with no settings."""
     if isinstance(value, str):
         return {value: None}
@@ -128,7 +128,7 @@ def _versions_as_keys(value: Any) -> Any:
 
 
 class MatrixFile(Settings):
-    jax: Annotated[dict[str, Release], BeforeValidator(_versions_as_keys)]
+    jax: Annotated[dict[str, Release], BeforeValidator(versions_as_keys)]
     devices: Many[DeviceName] = ["cpu", "tpu", "cuda12"]
     registry: (
         Annotated[str, _like("a repository such as HOST/PROJECT/NAME, with no tag", _REPOSITORY + "+")] | None
