@@ -37,6 +37,9 @@ class Release:
                 return requirement.specifier
         return None
 
+    def runs_on(self, python: str) -> bool:
+        return f"{python}.99" in self.pythons
+
     def default_date(self) -> str:
         if not self.day:
             raise JaxstackError(
@@ -87,8 +90,8 @@ def plugin_versions(index: Index, release: Release, device: Device) -> list[Vers
 
 def check(index: Index, release: Release, stack: Stack) -> None:
     jax, device = f"jax {release.version}", stack.device
-    if f"{stack.python}.99" not in release.pythons:
-        fitting = [python for python in PYTHONS if f"{python}.99" in release.pythons]
+    if not release.runs_on(stack.python):
+        fitting = filter(release.runs_on, PYTHONS)
         raise InputError(
             f"{stack.where('python')}: {jax} needs Python {release.pythons}, not {stack.python}. "
             f"Set `python` to one of {', '.join(fitting)}."
