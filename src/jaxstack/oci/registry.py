@@ -1,6 +1,7 @@
 """Registries, through crane, which reads Docker's credential settings."""
 
 import json
+import os
 import subprocess
 import time
 from collections import Counter
@@ -19,7 +20,7 @@ from jaxstack.oci.refusals import WAITS, Cause, RegistryError
 from jaxstack.oci.store import Store
 
 _EMPTY = b"{}"
-_WRITING = ("push", "tag", "edit")
+_WRITING = ("auth", "edit", "push", "tag")
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,15 @@ class Repository:
     crane: Crane
     name: str
 
+    @property
+    def host(self) -> str:
+        return self.name.partition("/")[0]
+
+    def log_in(self, username: str, password: str) -> None:
+        """Stores the login without trying it."""
+        arguments = ["auth", "login", self.host, f"--username={username}", "--password-stdin"]
+        self.crane.converse(arguments, os.fsencode(password))
+
     def tags(self) -> list[str]:
         try:
             return self.crane.run("ls", self.name).split()
@@ -150,7 +160,7 @@ class Repository:
 
 
 def _is_reference(argument: str) -> bool:
-    return argument != "manifest" and not argument.startswith(("-", "/"))
+    return argument not in ("login", "manifest") and not argument.startswith(("-", "/"))
 
 
 def _wait(seconds: int, reference: str) -> None:

@@ -1,6 +1,5 @@
 """Release -> registry. The order keeps tags honest: blobs, manifest, attachments, rev, moving tag."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from jaxstack import parallel, progress
@@ -12,6 +11,7 @@ from jaxstack.oci.store import Store
 from jaxstack.publish import provenance, revisions, sbom
 from jaxstack.publish.gate import Release
 from jaxstack.publish.revisions import History, Published
+from jaxstack.publish.signing import Signer
 
 REPORT_TYPE = "application/vnd.jaxstack.report.v1+json"
 
@@ -28,7 +28,7 @@ class Publisher:
     store: Store
     repository: Repository
     moving_tags: bool = True
-    sign: Callable[[str], None] | None = None
+    signer: Signer | None = None
 
     def push(self, release: Release) -> Outcome:
         build, name = release.build, release.build.stack.name
@@ -89,8 +89,8 @@ class Publisher:
         return [sbom.of(self.store, release.build), provenance.of(release.build), report]
 
     def _sign(self, image: Image) -> None:
-        if self.sign:
-            self.sign(f"{self.repository.name}@{image.digest}")
+        if self.signer:
+            self.signer.sign(f"{self.repository.name}@{image.digest}")
 
     def _mint(self, release: Release, before: History) -> Outcome:
         """Registries cannot reserve a tag, so the number is chosen at the last moment."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jaxstack import parallel
-from jaxstack.errors import InputError
+from jaxstack.errors import InputError, JaxstackError
 from jaxstack.oci.registry import Repository
 from jaxstack.project import Build
 from jaxstack.spec import INPUTS_LABEL
@@ -51,9 +51,24 @@ class History:
             newest if not build.refreshed or build.image.digest in self._digests(self.numbers[1:]) else None
         )
 
-    def built_from(self, inputs: str) -> Published | None:
+    def built_from(self, inputs: str) -> Published:
         """The highest rev that has these inputs."""
-        return next((rev for rev, label in map(self._read, self.numbers) if label == inputs), None)
+        for rev, label in map(self._read, self.numbers):
+            if label == inputs:
+                return rev
+        raise self._lacking(f"{self.stack} built from today's inputs")
+
+    def numbered(self, number: int) -> Published:
+        if number not in self.numbers:
+            raise self._lacking(self._tag(number))
+        return self._read(number)[0]
+
+    def _lacking(self, what: str) -> JaxstackError:
+        other = f", or choose a rev with --rev (the newest is {self.numbers[0]})" if self.numbers else ""
+        return JaxstackError(
+            f"{self.repository.name} holds no {what}. Run `jaxstack build {self.stack}` and "
+            f"`jaxstack push {self.stack}`{other}."
+        )
 
     def _tag(self, number: int) -> str:
         return f"{self.stack}-rev{number}"
