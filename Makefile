@@ -11,7 +11,7 @@ WITH_STACKS := set -f; exec $(JAXSTACK)
 NEEDS_STACK = $(if $(STACK),,$(error name a stack, as in `make $@ STACK=jax0.7.0-cpu`; `make list` shows them))
 
 .DEFAULT_GOAL := help
-.PHONY: help setup list image test-image push lock render test test-matrix lint bench conda-pins
+.PHONY: help setup list image test-image push lock render test test-matrix lint bench conda-pins room
 
 help: ## show this list
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -58,6 +58,9 @@ bench: $(DEV) ## time jaxstack beside Docker and the fastest pipeline
 
 conda-pins: $(READY) ## pin today's CPython, crane and cosign
 	$(BIN)/python -m jaxstack.conda
+
+room: # for CI: empty the folders mounted under SPARE=..., a hosted runner's unused toolchains
+	@find "$${SPARE:?name the folder in SPARE}" -mindepth 2 -delete
 
 $(READY): pyproject.toml
 	@scripts/system-tools.sh build $(PYTHON)
