@@ -11,6 +11,7 @@ from jax_doctor.exam import Exam
 from jax_doctor.findings import Finding, brief, listed, names, stack_fix
 from jax_doctor.packages import Installed, Package
 
+_JAX = ("jax", "jaxlib")
 NUMPY_ABI = re.compile(
     r"compiled using NumPy 1\.x|_ARRAY_API not found|numpy\._?core\.\w+ failed to import"
     r"|numpy\.\w+ size changed|compiled against (?:NumPy C-)?(?:API|ABI) version"
@@ -37,41 +38,38 @@ def blame(exam: Exam, doing: str, outcome: Outcome, suspect: Package | None = No
     installed = exam.installed
     frames = [frame for frame in outcome.frames if "/jax_doctor/" not in frame]
     stack = [package for package in (suspect, *map(installed.owner, frames)) if package]
-    if nvcc := _namespace_nvcc(installed, outcome):
-        summary = f"{doing} fails: {installed.describe('jax')} cannot find the folder of {nvcc}"
-        return Finding(
-            "fail", summary, (nvcc.name, "jax"), installed.install_command(f"{nvcc.name}<{_series(nvcc)}")
-        )
-    if NUMPY_ABI.search(outcome.error + outcome.log) and (abi := _numpy_abi(installed, doing, stack)):
-        return abi
+    if known := _namespace_nvcc(installed, doing, outcome) or _numpy_abi(installed, doing, outcome, stack):
+        return known
     provider = named_provider(installed, outcome.error)
-    # A provider's own frames, such as its module's __getattr__, only deliver the news.
-    callers = [package for package in stack if package is not provider] or stack
-    libraries = [package for package in callers if package.name not in ("jax", "jaxlib")]
-    users = [
-        package for package in libraries if package in installed.dependents + installed.optional_dependents
-    ]
-    # Under a jax library, or under jax, an unrelated package may be the one that raised.
-    suspects = [*(users or callers[:1])[-1:], *libraries[-1:], *([provider] if provider else [])]
-    culprits = [package for package in suspects if package.name not in ("jax", "jaxlib")]
-    culprits = installed.present(*names(culprits))
-    summary = (
-        f"{doing} fails with {listed(installed.present(*names(culprits), 'jax'))}: {brief(outcome.error)}"
-    )
-    if (missing := MISSING_MODULE.search(outcome.error)) and not provider:
-        module = missing[1].partition(".")[0]
-        asked = [
-            str(need) for package in stack[-1:] for need in package.needs() if not installed.get(need.name)
-        ]
-        fix = installed.install_command(*asked) if asked else f"install the package that provides `{module}`"
-        return Finding("fail", summary, names(stack[-1:]), stack_fix(exam) if module == "jaxlib" else fix)
+    culprits = _culprits(installed, stack, provider)
+    involved = installed.present(*names(culprits), "jax") if culprits else installed.present("jax", "jaxlib")
+    summary = f"{doing} fails with {listed(involved)}: {brief(outcome.error)}"
+    if (missing := MISSING_MODULE.search(outcome.error)) and not provider and stack:
+        return Finding("fail", summary, (stack[-1].name,), _supply_command(exam, stack[-1], missing[1]))
     if not culprits:
-        core = installed.present("jax", "jaxlib")
-        summary = f"{doing} fails with {listed(core)}: {brief(outcome.error)}"
-        return Finding("fail", summary, names(core), f"{stack_fix(exam)} --force-reinstall")
-    under_jax = not users and culprits[0] in installed.with_requirements(installed.core)
+        return Finding("fail", summary, names(involved), f"{stack_fix(exam)} --force-reinstall")
+    under_jax = culprits[0] in installed.with_requirements(installed.core)
     change = _dependency_command if under_jax else another_release
     return Finding("fail", summary, names(culprits), change(installed, culprits[0]))
+
+
+def _culprits(installed: Installed, stack: Sequence[Package], provider: Package | None) -> list[Package]:
+    # A provider's own frames, such as its module's __getattr__, only deliver the news.
+    callers = [package for package in stack if package is not provider] or stack
+    others = [package for package in callers if package.name not in _JAX]
+    built_on_jax = installed.dependents + installed.optional_dependents
+    libraries = [package for package in others if package in built_on_jax]
+    # Under a library, or under jax, a package that knows nothing of jax may be the one that raised.
+    suspects = [*libraries[-1:], *others[-1:], *filter(None, [provider])]
+    return installed.present(*(name for name in names(suspects) if name not in _JAX))
+
+
+def _supply_command(exam: Exam, importer: Package, module: str) -> str:
+    if module == "jaxlib":
+        return stack_fix(exam)
+    if asked := [str(need) for need in importer.needs() if not exam.installed.get(need.name)]:
+        return exam.installed.install_command(*asked)
+    return f"install the package that provides `{module}`"
 
 
 def named_provider(installed: Installed, error: str) -> Package | None:
@@ -84,12 +82,16 @@ def _series(package: Package) -> str:
     return ".".join(package.version.split(".")[:2])
 
 
-def _namespace_nvcc(installed: Installed, outcome: Outcome) -> Package | None:
+def _namespace_nvcc(installed: Installed, doing: str, outcome: Outcome) -> Finding | None:
     """Older jax reads the nvcc wheel's `__file__`, which is None since it became a namespace package."""
-    in_jax = [frame for frame in outcome.frames if "/jax/" in frame]
-    if "NoneType" in outcome.error and in_jax and in_jax[-1].endswith("/jax/_src/lib/__init__.py"):
-        return installed.get("nvidia-cuda-nvcc-cu12")
-    return None
+    nvcc = installed.get("nvidia-cuda-nvcc-cu12")
+    innermost = next((frame for frame in reversed(outcome.frames) if "/jax/" in frame), "")
+    if not (nvcc and "NoneType" in outcome.error and innermost.endswith("/jax/_src/lib/__init__.py")):
+        return None
+    summary = f"{doing} fails: {installed.describe('jax')} cannot find the folder of {nvcc}"
+    return Finding(
+        "fail", summary, (nvcc.name, "jax"), installed.install_command(f"{nvcc.name}<{_series(nvcc)}")
+    )
 
 
 def _dependency_command(installed: Installed, package: Package) -> str:
@@ -113,9 +115,11 @@ def another_release(installed: Installed, package: Package) -> str:
     )
 
 
-def _numpy_abi(installed: Installed, doing: str, stack: Sequence[Package]) -> Finding | None:
+def _numpy_abi(
+    installed: Installed, doing: str, outcome: Outcome, stack: Sequence[Package]
+) -> Finding | None:
     built = [package for package in stack if package.name != "numpy"]
-    if not built:
+    if not (built and NUMPY_ABI.search(outcome.error + outcome.log)):
         return None
     # A compiled module has no frame of its own, so a pure Python caller stands for what it requires.
     required = installed.present(*(need.name for need in built[-1].needs()))

@@ -51,10 +51,10 @@ def test_a_step_is_measured_for_each_h100(cuda, nvcc, measure, function, gib, st
     assert (memory["argument_bytes"], memory["peak_bytes"]) == (gib * 2**30, 2 * gib * 2**30)
 
 
-@pytest.mark.parametrize("target", ["h100-8", "v5p-16"])
-def test_a_target_without_its_plugin_is_unverified(stack, measure, target):
-    memory = measure(stack, target)
-    assert (memory["status"], memory["fits"], memory["peak_bytes"]) == ("unverified", None, None)
+def test_a_target_without_its_plugin_is_unverified(stack, cuda, measure):
+    for memory in (measure(stack, "h100-8"), measure(cuda, "v5p-16")):
+        assert (memory["status"], memory["fits"], memory["peak_bytes"]) == ("unverified", None, None)
+        assert "plugin" in memory["summary"]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def compile_for(exam: Exam, target: Target, *step: str) -> Outcome | Finding:
     """The outcome of compiling, or why the target's compiler cannot be reached."""
     setting = Setting.CPU if target.platform == "cpu" else Setting.PLUGINS
     describe = Step("compiling.describe_target", (target.name,))
-    if target.platform != "cpu" and not exam.plugin:
+    if target.platform != "cpu" and not (target.platform == exam.platform and exam.plugin):
         return Finding("unverified", f"compiling for {target.description} needs a {target.platform} plugin")
     if target.platform == "tpu":
         if exam.tpu_left_alone:
