@@ -13,7 +13,7 @@ from jaxstack import progress
 from jaxstack.errors import InputError, JaxstackError
 
 if TYPE_CHECKING:
-    from jaxstack.matrix import Stack
+    from jaxstack.matrix import Matrix, Stack
     from jaxstack.project import Project
 
 
@@ -22,13 +22,13 @@ def matrix_path() -> Path:
     return path
 
 
-def open_project(*, refresh_base: bool = False) -> "Project":
+def open_project(*, refresh_base: bool = False, loaded: "Matrix | None" = None) -> "Project":
     """The matrix and the cache, which is held until the command ends."""
     from jaxstack import matrix
     from jaxstack.cache import Cache
     from jaxstack.project import Project
 
-    loaded, cache = matrix.load(matrix_path()), Cache.from_environment()
+    loaded, cache = loaded or matrix.load(matrix_path()), Cache.from_environment()
     click.get_current_context().with_resource(cache.in_use())
     return Project(loaded, cache, refresh_base=refresh_base)
 
