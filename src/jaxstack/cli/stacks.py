@@ -61,11 +61,28 @@ def list_(patterns: tuple[str, ...], as_json: bool) -> None:
 @common.stacks_argument
 @check_option
 @click.option("--upgrade", is_flag=True, help="Resolve afresh, keeping no earlier pin.")
-def lock(patterns: tuple[str, ...], check: bool, upgrade: bool) -> int:
+@click.option(
+    "-P",
+    "--upgrade-package",
+    "packages",
+    metavar="NAME[==VERSION]",
+    multiple=True,
+    help="Move this pin and hold the rest. It gets a date of its own in the matrix.",
+)
+def lock(patterns: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[str, ...]) -> int:
     """Write the locks that are missing or stale."""
-    if check and upgrade:
+    if check and (upgrade or packages):
         raise click.UsageError("--check writes nothing, so it cannot upgrade.")
+    if upgrade and packages:
+        raise click.UsageError("--upgrade moves every pin and --upgrade-package holds the rest. Give one.")
     project = common.open_project()
+    if packages:
+        from jaxstack.upkeep.upgrade import upgrade as move
+
+        changed = move(project, project.matrix.select(patterns), packages)
+        lines = [f"{name}: {', '.join(map(str, changes))}" for name, changes in changed.items() if changes]
+        click.echo("\n".join(lines) or "no pin moves")
+        return 0
 
     def report(stack: "Stack") -> bool:
         state = project.lock_state(stack)

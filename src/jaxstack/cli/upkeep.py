@@ -1,5 +1,192 @@
 """Commands that keep the matrix current: add, diff, bisect, report."""
 
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from jaxstack import progress
+from jaxstack.cli import common
+from jaxstack.devices import DEVICES
+from jaxstack.errors import InputError, JaxstackError, suggest
+
+if TYPE_CHECKING:
+    from jaxstack.project import Project
+    from jaxstack.upkeep.subjects import Subject
+
+python_option = click.option("--python", metavar="3.X", help="For lock files. Default: the matrix's.")
+
+
+def _open_pair(first: str, second: str, python: str | None) -> tuple["Project", "Subject", "Subject"]:
+    """In a folder with no matrix, lock files and published images get the shipped one's settings."""
+    from jaxstack import matrix, shipped
+    from jaxstack.matrix.schema import PYTHONS
+    from jaxstack.upkeep import subjects
+
+    if python not in (None, *PYTHONS):
+        raise InputError(f"--python {python}: choose from {', '.join(PYTHONS)}.")
+    lacking = common.matrix_path() == Path("stacks.yaml") and not common.matrix_path().exists()
+    alone = lacking and not any(map(subjects.names_a_stack, (first, second)))
+    project = common.open_project(loaded=matrix.load(shipped.ROOT / "stacks.yaml") if alone else None)
+    return project, *subjects.pair(project, first, second, python)
+
+
+@click.command()
+@click.argument("version", metavar="VERSION|latest")
+@click.option(
+    "--device",
+    "devices",
+    type=click.Choice(list(DEVICES)),
+    multiple=True,
+    help="May be repeated. Default: the matrix's devices that the release supports.",
+)
+@click.option("--as-of", metavar="DAY", type=click.DateTime(["%Y-%m-%d"]), help="Try this date alone.")
+@common.json_option
+def add(version: str, devices: tuple[str, ...], as_of: datetime | None, as_json: bool) -> int:
+    """Add a jax release, at a date when its libraries pass the checks."""
+    from jaxstack.upkeep import add, words
+
+    result = add.add(common.open_project(), version, devices, as_of.date() if as_of else None)
+    if as_json:
+        common.print_json(asdict(result))
+    else:
+        click.echo("\n".join(words.addition(result, str(common.matrix_path()))))
+    return int(result.status == "failed")
+
+
+@click.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@click.option("--target", metavar="cpu|h100-8|v5p-16", help="Compile a step for this and compare its memory.")
+@click.option("--step", metavar="FILE:FUNCTION", help="The step to compile. Default: the built-in one.")
+@click.option("--packages-only", is_flag=True, help="Compare the locks, and build nothing.")
+@python_option
+@common.json_option
+def diff(
+    first: str,
+    second: str,
+    target: str | None,
+    step: str | None,
+    packages_only: bool,
+    python: str | None,
+    as_json: bool,
+) -> int:
+    """Compare two stacks, lock files or published images."""
+    from jax_doctor.targets import TARGETS
+    from jaxstack.project import mending
+    from jaxstack.upkeep import diff, words
+
+    if target is not None and target not in TARGETS:
+        raise InputError(f"--target {target}: no such target. {suggest(target, TARGETS)}")
+    compilation = diff.Compilation(target, step) if target or step is not None else None
+    if compilation and packages_only:
+        raise click.UsageError("--packages-only builds nothing, so it cannot compile a step.")
+    project, a, b = _open_pair(first, second, python)
+    found, status = diff.of_packages(a, b), 0
+    try:
+        found = found if packages_only else mending(lambda: diff.of_images(project, a, b, compilation))
+    except JaxstackError as error:
+        progress.say(f"error: {error}\nOnly the packages are compared.")
+        status = error.exit_status
+    if as_json:
+        common.print_json(asdict(found))
+    else:
+        common.print_table(words.comparison(found))
+        click.echo("".join(f"\n{remark}\n" for remark in words.remarks(found)), nl=False)
+    return status or int(any(side.memory and side.memory.status == "fail" for side in (found.a, found.b)))
+
+
+@click.command()
+@click.option("--good", metavar="A", required=True, help="A stack or lock file on which CMD passes.")
+@click.option("--bad", metavar="B", required=True, help="One on which it fails.")
+@click.argument("line", metavar="-- CMD...", nargs=-1, required=True)
+@click.option("--error", metavar="TEXT", help="Skip a set that fails without this in its output.")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.IntRange(1, 10**6),
+    default=600,
+    show_default=True,
+    help="A run that takes longer fails.",
+)
+@click.option("--network", is_flag=True, help="Give CMD the network.")
+@click.option("--writable", is_flag=True, help="Let CMD write to the current folder.")
+@python_option
+@common.json_option
+def bisect(
+    good: str,
+    bad: str,
+    line: tuple[str, ...],
+    error: str | None,
+    timeout: int,
+    network: bool,
+    writable: bool,
+    python: str | None,
+    as_json: bool,
+) -> int:
+    """Find the package version that makes CMD fail, and the pin that avoids it.
+
+    CMD runs in each image, in the current folder. Exit status 125 skips a set.
+    """
+    from jaxstack.upkeep import bisect, command, words
+
+    project, passing, failing = _open_pair(good, bad, python)
+    job = command.job(line, timeout=timeout, network=network, writable=writable)
+    found = bisect.bisect(command.Command(project, job, error), passing, failing)
+    if as_json:
+        common.print_json(asdict(found))
+    else:
+        click.echo("\n".join(words.finding(found, failing.name)))
+    return int(not found.verified)
+
+
+@click.command()
+@common.stacks_argument
+@click.option("--markdown", is_flag=True, help="Write Markdown to stdout, as for a job summary.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to write. Default for HTML: report.html.",
+)
+@click.option("--registry", metavar="REPO", help="For the pull commands. Default: the matrix's.")
+@click.option("--published", is_flag=True, help="Ask the registry which rev each image is.")
+@common.json_option
+def report(
+    patterns: tuple[str, ...],
+    markdown: bool,
+    output: Path | None,
+    registry: str | None,
+    published: bool,
+    as_json: bool,
+) -> None:
+    """Write the matrix as one HTML page: versions, checks, sizes and shared layers."""
+    from jaxstack import atomic
+    from jaxstack.publish import destination
+    from jaxstack.upkeep import report
+
+    if as_json and (markdown or output):
+        raise click.UsageError("--json writes to stdout, and goes with neither --markdown nor --output.")
+    project = common.open_project()
+    stacks = project.matrix.select(patterns)
+    try:
+        repository = destination.choose(project, registry, or_last_used=True)
+    except InputError:
+        if registry or published or project.matrix.registry:
+            raise
+        repository = None
+    overview = report.gather(project, stacks, repository, ask_registry=published)
+    if as_json:
+        common.print_json(asdict(overview))
+    elif markdown and not output:
+        click.echo(report.markdown(overview).encode(), nl=False)
+    else:
+        path = output or Path("report.html")
+        atomic.write(path, (report.markdown if markdown else report.html)(overview).encode())
+        click.echo(f"wrote {path}")
+
+
+COMMANDS = (add, diff, bisect, report)

@@ -1,0 +1,133 @@
+"""Setting one value in a matrix's text, and leaving every other character as it is."""
+
+import copy
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxstack.errors import InputError
+from jaxstack.matrix import document, schema
+
+_ALIAS = "alias"
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps an alias as a node of its own, where PyYAML would give its anchor's place in the text."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if not self.check_event(yaml.AliasEvent):
+            return super().compose_node(parent, index)
+        event = self.get_event()  # type: ignore[no-untyped-call]
+        return yaml.ScalarNode(_ALIAS, f"*{event.anchor}", event.start_mark, event.end_mark)
+
+
+def data_of(path: Path, content: bytes) -> dict[str, Any]:
+    """The matrix's keys and values, with a short `jax` spelled out."""
+    data = document.parse(path, content).data
+    return {**data, "jax": schema.versions_as_keys(data["jax"])}
+
+
+def put(path: Path, content: bytes, keys: Sequence[str], value: Any) -> bytes:
+    """`content` with `value` at `keys`, in the style that its neighbours have."""
+    wanted = section = copy.deepcopy(data_of(path, content))
+    for key in keys[:-1]:
+        section[key] = section[key] if section.get(key) else {}
+        section = section[key]
+    section[keys[-1]] = value
+
+    encoding = str(yaml.reader.Reader(content).encoding)
+    text = content.decode(encoding)
+    if keys[0] == "jax":
+        text = _with_versions_as_keys(text)
+    edited = _put(text, yaml.compose(text, _Loader), keys, wanted).encode(encoding)
+    with suppress(InputError):
+        if data_of(path, edited) == wanted:
+            return edited
+    raise InputError(
+        f"{path}: `{'.'.join(keys)}` cannot be set without changing other entries, which share its section "
+        f"through an anchor. Give the section its own keys, or write `{entry(keys[-1], value)}` there."
+    )
+
+
+def entry(key: str, value: Any) -> str:
+    """A key and its value on one line."""
+    return f"{_flow(key)}: {_flow(value)}"
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(entry(*item) for item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if value is None:
+        return "null"
+    return value if re.fullmatch(r"(?!null$)[a-z][\w-]*|\d{4}-\d\d-\d\d", value) else json.dumps(value)
+
+
+def _child(node: Any, key: str) -> yaml.Node | None:
+    return next((value for name, value in node.value if name.value == key), None)
+
+
+def _with_versions_as_keys(text: str) -> str:
+    """Turn `jax: 0.7.0`, or a list of versions, into a mapping."""
+    node = _child(yaml.compose(text, _Loader), "jax")
+    if isinstance(node, yaml.ScalarNode) and node.tag != _ALIAS:
+        return _replaced(text, node, _flow({node.value: None}).replace(" null", " "))
+    if not isinstance(node, yaml.SequenceNode):
+        return text
+    if node.flow_style:
+        text = f"{text[: node.end_mark.index - 1]}}}{text[node.end_mark.index :]}"
+    for item in reversed(node.value):
+        start, end = item.start_mark.index, item.end_mark.index
+        if node.flow_style:
+            text = f"{text[:end]}: {text[end:]}"
+        else:
+            indent = " " * (node.start_mark.column or 2)
+            text = f"{text[: start - item.start_mark.column]}{indent}{text[start:end]}:{text[end:]}"
+    opening = node.start_mark.index
+    return f"{text[:opening]}{{{text[opening + 1 :]}" if node.flow_style else text
+
+
+def _put(text: str, mapping: Any, keys: Sequence[str], wanted: dict[str, Any]) -> str:
+    key, *deeper = keys
+    node = _child(mapping, key)
+    if node is None:
+        return _appended(text, mapping, key, wanted[key])
+    if deeper and isinstance(node, yaml.MappingNode):
+        return _put(text, node, deeper, wanted[key])
+    if deeper and node.tag == _ALIAS:
+        return _replaced(text, node, f"{{<<: {node.value}, {entry(deeper[0], wanted[key][deeper[0]])}}}")
+    return _replaced(text, node, _flow(wanted[key]))
+
+
+def _replaced(text: str, node: yaml.Node, new: str) -> str:
+    start, end = node.start_mark.index, node.end_mark.index
+    return f"{text[:start]}{' ' if start == end else ''}{new}{text[end:]}"
+
+
+def _appended(text: str, mapping: Any, key: str, value: Any) -> str:
+    if mapping.flow_style:
+        at = _end(text, mapping.value[-1][1]) if mapping.value else mapping.end_mark.index - 1
+        gap = "" if not mapping.value else " , " if text[at - 1] == ":" else ", "
+        return f"{text[:at]}{gap}{entry(key, value)}{text[at:]}"
+    (first, _), (last_key, last) = mapping.value[0], mapping.value[-1]
+    indent, lines = first.start_mark.column, [entry(key, value)]
+    if isinstance(last, yaml.MappingNode) and not last.flow_style and isinstance(value, dict):
+        step = " " * (last.value[0][0].start_mark.column - last_key.start_mark.column)
+        lines = [f"{_flow(key)}:", *(step + entry(*item) for item in value.items())]
+    newline = "\r\n" if "\r\n" in text else "\n"
+    at = _end(text, last)
+    at += len(re.split(r"[\r\n]", text[at:], maxsplit=1)[0])
+    return text[:at] + "".join(f"{newline}{' ' * indent}{line}" for line in lines) + text[at:]
+
+
+def _end(text: str, node: Any) -> int:
+    """Just after the node's last character. A block's own end mark lies beyond the comments that follow."""
+    if isinstance(node, yaml.ScalarNode) or node.flow_style:
+        return len(text[: node.end_mark.index].rstrip())
+    return _end(text, node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])

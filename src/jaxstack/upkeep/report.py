@@ -1,0 +1,139 @@
+"""`jaxstack report`: the matrix as it stands, as data, one HTML page and Markdown. It builds nothing."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+from jax_doctor.results import Result
+from jaxstack import __version__, progress, shipped
+from jaxstack.lock.inputs import INSTALLERS
+from jaxstack.matrix import Stack
+from jaxstack.oci.model import Image, Layer
+from jaxstack.oci.registry import Repository
+from jaxstack.project import Build, Project, verdict
+from jaxstack.publish import revisions
+from jaxstack.upkeep import changes
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    python: str
+    as_of: str | None
+    state: str
+    """`pass`, `fail` or `unverified`; or else how far the stack has come."""
+    versions: Mapping[str, str]
+    """Of jax, its plugins and the packages that were asked for."""
+    packages: Mapping[str, str]
+    checks: Sequence[Result]
+    digest: str | None
+    size: int | None
+    pull: str | None
+    published: bool | None
+    """None if the registry was not asked."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """The layers that exactly these stacks have."""
+
+    stacks: Sequence[str]
+    size: int
+    layers: int
+    largest: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    stacks: Sequence[Row]
+    shares: Sequence[Share]
+    separate_bytes: int
+    stored_bytes: int
+    """With each layer counted once."""
+
+
+def gather(
+    project: Project, stacks: Sequence[Stack], repository: Repository | None, *, ask_registry: bool = False
+) -> Overview:
+    builds = {stack.name: project.recorded(stack) for stack in stacks}
+    rows = [_row(project, stack, builds[stack.name], repository, ask_registry) for stack in stacks]
+    found = shares({name: build.image for name, build in builds.items() if build})
+    return Overview(rows, found, sum(row.size or 0 for row in rows), sum(share.size for share in found))
+
+
+def _row(
+    project: Project, stack: Stack, build: Build | None, repository: Repository | None, ask_registry: bool
+) -> Row:
+    lock_state = project.lock_state(stack)
+    lock = project.locker.stored(stack) if lock_state == "current" else None
+    packages = changes.versions(lock.pins) if lock else {"jax": stack.jax}
+    asked = [line.name for line in project.locker.inputs(stack).named() if line.name not in INSTALLERS]
+    report = project.report(build) if build else None
+    state = {"missing": "not locked", "stale": "stale lock"}.get(lock_state, "not built")
+    if build:
+        state = verdict(stack, report) if report else "not checked"
+    reference = (
+        f"{repository.name}@{build.image.digest}" if repository and build and state == "pass" else None
+    )
+    if repository and build and ask_registry:
+        rev = revisions.history(repository, stack.name).standing_for(build)
+        reference = f"{repository.name}:{rev.tag}@{rev.digest}" if rev else None
+    return Row(
+        stack.name,
+        stack.python,
+        lock.as_of if lock else stack.as_of,
+        state,
+        {name: packages[name] for name in (*stack.device.held, *asked) if name in packages},
+        packages,
+        report.checks if report else (),
+        build.image.digest if build else None,
+        build.image.size if build else None,
+        reference and f"docker pull {reference}",
+        bool(reference) if ask_registry and build else None,
+    )
+
+
+def shares(images: Mapping[str, Image]) -> list[Share]:
+    """The most widely shared first, and otherwise in the order of the stacks."""
+    layers = {layer.digest: layer for image in images.values() for layer in image.layers}
+    held = {name: {layer.digest for layer in image.layers} for name, image in images.items()}
+    groups: dict[tuple[str, ...], list[Layer]] = {}
+    for digest, layer in layers.items():
+        groups.setdefault(tuple(name for name in images if digest in held[name]), []).append(layer)
+    return [
+        Share(names, sum(layer.size for layer in group), len(group), _content(group))
+        for names, group in sorted(groups.items(), key=lambda item: -len(item[0]))
+    ]
+
+
+def _content(layers: Sequence[Layer]) -> str:
+    largest = sorted(layers, key=lambda layer: -layer.size)[:3]
+    return ", ".join(layer.comment for layer in largest if layer.comment and len(layer.comment) < 60)
+
+
+def html(overview: Overview) -> str:
+    return _render("report.html.j2", overview, autoescape=True)
+
+
+def markdown(overview: Overview) -> str:
+    return _render("report.md.j2", overview, autoescape=False)
+
+
+def _render(template: str, overview: Overview, *, autoescape: bool) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(shipped.TEMPLATES),
+        autoescape=autoescape,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"size": progress.size, "text": _text}
+    return environment.get_template(template).render(overview=overview, version=__version__)
+
+
+def _text(value: object) -> str:
+    """For a Markdown table's cell: one line, in which nothing is markup, a link or a mention."""
+    return re.sub(r"[\\`*_\[\]<>&|~$@#!]|:(?=\S)|(?<=www)\.", r"\\\g<0>", " ".join(str(value).split()))
