@@ -10,6 +10,10 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path`, and its permissions, when the block ends well."""
+    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+        with path.open("wb") as stream:
+            yield stream
+        return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")

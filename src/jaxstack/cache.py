@@ -12,7 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from jaxstack import atomic
+from jaxstack import atomic, progress
+from jaxstack.errors import InputError
+
+_MARKER = "jaxstack-cache"
+FOLDERS = ("blobs", "conda", "downloads", "locks", "records", "scratch", "tools", "unpacked")
 
 
 def key_of(*parts: object) -> str:
@@ -31,7 +35,10 @@ class Cache:
 
     def folder(self, name: str) -> Path:
         path = self.root / name
-        path.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            self.root.mkdir(parents=True, exist_ok=True)
+            (self.root / _MARKER).touch()
+            path.mkdir(exist_ok=True)
         return path
 
     def recall(self, kind: str, key: str) -> Any:
@@ -47,7 +54,7 @@ class Cache:
     def remember(self, kind: str, key: str, record: object) -> None:
         text = json.dumps(record).encode()
         checksum = hashlib.sha256(text).hexdigest().encode()
-        atomic.write(self.root / "records" / kind / key, checksum + b"\n" + text)
+        atomic.write(self.folder("records") / kind / key, checksum + b"\n" + text)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -64,8 +71,21 @@ class Cache:
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
         """Hold the cache. Any number of builds share it; whoever deletes from it waits to be alone."""
-        with (self.folder("locks") / "cache").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        marker = self.root / _MARKER
+        # Sub-folders get emptied, so a folder such as ~/data must not be taken for a cache.
+        taken = [name for name in FOLDERS if (self.root / name).exists()]
+        if taken and not marker.exists():
+            raise InputError(
+                f"{self.root} has a `{taken[0]}` that is not jaxstack's. Set JAXSTACK_CACHE elsewhere."
+            )
+        self.root.mkdir(parents=True, exist_ok=True)
+        with marker.open("a") as lock:
+            kind = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+            try:
+                fcntl.flock(lock, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                progress.say("waiting for another jaxstack to finish with the cache")
+                fcntl.flock(lock, kind)
             try:
                 yield
             finally:

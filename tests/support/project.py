@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from jaxstack import matrix
 from jaxstack.cache import Cache
+from jaxstack.oci.store import Store
 from jaxstack.project import Project
 
 CHECKOUT = Path(__file__).parents[2]
@@ -67,6 +69,21 @@ class Folder:
         self.run("build", "--no-test", stack, *arguments, **options)
         project = self.open()
         return project.built(project.matrix.one(stack)).image
+
+    def with_own_cache(self, folder):
+        """The same project on a new cache that holds nothing but a copy of the base."""
+        self.run("build", "--no-test", "jax*-cpu")
+        project = self.open()
+        spec = project.built(project.matrix.one("jax*-cpu")).spec
+        target = Cache(folder)
+        for layer in project.bases.cached(spec).image.layers:
+            Store(target).path(layer.digest).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(project.store.path(layer.digest), Store(target).path(layer.digest))
+        target.remember("bases", key := project.bases.key(spec), project.cache.recall("bases", key))
+        shutil.copytree(self.cache / "conda", folder / "conda", symlinks=True, copy_function=os.link)
+        copy = Folder(self.root, folder)
+        copy.env = self.env | {"JAXSTACK_CACHE": str(folder)}
+        return copy
 
     def pins(self, stack):
         project = self.open()

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from jaxstack import __version__, progress
-from jaxstack.cli import images, publishing, stacks, upkeep
+from jaxstack.cli import housekeeping, images, publishing, stacks, upkeep
 from jaxstack.errors import JaxstackError
 
 
@@ -29,7 +29,7 @@ def jaxstack(file: Path) -> None:
     """
 
 
-for module in (stacks, images, publishing, upkeep):
+for module in (stacks, images, publishing, upkeep, housekeeping):
     for command in module.COMMANDS:
         jaxstack.add_command(command)
 

@@ -1,4 +1,4 @@
-"""Commands on images: build, test, run, export, doctor."""
+"""Commands on images: build, test, run, export."""
 
 import os
 import sys
@@ -14,8 +14,6 @@ from jaxstack.errors import InputError
 if TYPE_CHECKING:
     from jax_doctor.results import Report
     from jaxstack.matrix import Stack
-
-PASS_THROUGH = {"ignore_unknown_options": True}
 
 
 def _show(stack: "Stack", report: "Report") -> None:
@@ -164,32 +162,4 @@ def export(pattern: str, oci: Path | None, tar: Path | None, to_docker: bool) ->
     click.echo(mending(write))
 
 
-@click.command(context_settings=PASS_THROUGH, add_help_option=False)
-@click.option("--python", metavar="PATH", help="The interpreter to examine.")
-@click.option("--save", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path))
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def doctor(python: str | None, save: Path | None, arguments: tuple[str, ...]) -> int:
-    """Check any JAX environment, installing nothing there."""
-    import shutil
-    import tempfile
-
-    from jax_doctor.bundle import bundle
-    from jaxstack import atomic, process
-
-    if save:
-        atomic.write(save, bundle())
-        click.echo(f"wrote {save}; run it with `python {save}`")
-        return 0
-    if "--help" in arguments or "-h" in arguments:
-        click.echo("jaxstack doctor [--python PATH] runs jax-doctor under PATH (default: python3 on PATH).")
-        click.echo("jaxstack doctor --save FILE writes it as one file, for Colab or a pod.\n")
-    chosen = python or "python3"
-    if not (interpreter := shutil.which(f"{chosen}/bin/python") or shutil.which(chosen)):
-        raise InputError(f"--python {chosen}: no such interpreter or environment.")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "jax-doctor").write_bytes(bundle())
-        with process.started([interpreter, f"{folder}/jax-doctor", *arguments]) as child:
-            return child.wait()
-
-
-COMMANDS = (build, test, run, export, doctor)
+COMMANDS = (build, test, run, export)

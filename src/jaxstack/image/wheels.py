@@ -1,21 +1,22 @@
 """Installing wheels straight into a layer. `installer` decides where each file goes."""
 
 import base64
+import errno
 import hashlib
 import io
 import posixpath
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from configparser import Error as EntryPointsError
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import installer
 from installer.destinations import WheelDestination
-from installer.exceptions import InstallerError
-from installer.records import Hash, InvalidRecordEntry, RecordEntry, parse_record_file
+from installer.records import Hash, RecordEntry, parse_record_file
 from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
@@ -30,16 +31,17 @@ INTERPRETER = f"/{VENV}/bin/python"
 MAX_SOURCE = 64 << 20
 """A larger .py file gets no bytecode, as compiling it would take gigabytes."""
 
-_FAULTS = (
-    ValueError,
-    KeyError,
-    EOFError,
-    AssertionError,
-    NotImplementedError,
-    zlib.error,
-    zipfile.BadZipFile,
-)
-_INSTALLER_FAULTS = (InstallerError, InvalidRecordEntry, EntryPointsError)
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    """A damaged zip makes `zipfile` and `installer` raise errors of a dozen kinds. The disk's are let by."""
+    try:
+        yield
+    except Exception as error:
+        of_disk = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+        if of_disk or isinstance(error, CancelledError | MemoryError):
+            raise
+        raise JaxstackError(f"{what}: {error.args[-1] if error.args else repr(error)}") from None
 
 
 @dataclass(frozen=True)
@@ -84,21 +86,16 @@ class Installation(WheelDestination):
         self._layer, self._python, self._bytecode = layer, compilers.python, compilers.batch()
         self._site = f"{VENV}/lib/python{self._python}/site-packages"
         self._records: list[RecordEntry] = []
-        try:
-            with zipfile.ZipFile(path) as self._archive:
-                source = _Source(self._archive)
-                self._folders = {
-                    "purelib": self._site,
-                    "platlib": self._site,
-                    "scripts": f"{VENV}/bin",
-                    "headers": f"{VENV}/include/site/python{self._python}/{source.distribution}",
-                    "data": VENV,
-                }
-                installer.install(source, self, {"INSTALLER": b"jaxstack\n", **metadata})
-        except (*_FAULTS, *_INSTALLER_FAULTS) as error:
-            raise JaxstackError(
-                f"{path.name} is not a sound wheel: {error.args[-1:] and error.args[-1]}."
-            ) from None
+        with _reading(f"{path.name} is not a sound wheel"), zipfile.ZipFile(path) as self._archive:
+            source = _Source(self._archive)
+            self._folders = {
+                "purelib": self._site,
+                "platlib": self._site,
+                "scripts": f"{VENV}/bin",
+                "headers": f"{VENV}/include/site/python{self._python}/{source.distribution}",
+                "data": VENV,
+            }
+            installer.install(source, self, {"INSTALLER": b"jaxstack\n", **metadata})
         self._bytecode.send()
 
     def write_script(self, name: str, module: str, attr: str, section: Any) -> RecordEntry:
@@ -114,12 +111,10 @@ class Installation(WheelDestination):
         mode = 0o755 if is_executable or scheme == "scripts" else 0o644
         member = cast("_Member | BinaryIO", stream)
         if isinstance(member, _Member):
-            try:
+            with _reading(member.info.filename):
                 if scheme != "scripts" or member.info.file_size > MAX_SOURCE:
                     return self._copy(target, member, mode)
                 stream = io.BytesIO(b"".join(zipmembers.chunks(self._archive, member.info)))
-            except (*_FAULTS, RuntimeError) as error:
-                raise ValueError(f"{member.info.filename}: {error}") from None
         with fix_shebang(stream, INTERPRETER) as fixed:
             content = fixed.read()
         self._layer.add_file(target, content, mode)

@@ -19,6 +19,8 @@ def deflated(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Deflated | No
     """
     if member.flag_bits & _ENCRYPTED:
         raise ValueError("it is encrypted")
+    if member.compress_type == zipfile.ZIP_STORED and member.compress_size != member.file_size:
+        raise ValueError("its data does not have the sizes that it states")
     if member.compress_type != zipfile.ZIP_DEFLATED:
         return None
     assert archive.fp

@@ -155,6 +155,9 @@ def _undated(name: str, inputs: Inputs) -> JaxstackError:
 def _diagnosis(index: Index, inputs: Inputs, error: process.ToolError) -> JaxstackError:
     """Tell a refusal or missing dates, which resolvers report as an absent package, from a real conflict."""
     text = " ".join(error.output.split())
+    if dateless := re.search(r"/([\w.-]+)/ does not provide upload-time", text):
+        index.files(dateless[1])
+        return _undated(dateless[1], inputs)
     for match in _UNAVAILABLE.finditer(text):
         name = canonicalize_name(match[1] or match[2])
         if (files := index.files(name)) and inputs.cutoff(name) and not any(file.uploaded for file in files):

@@ -60,7 +60,8 @@ def _advice(cause: Cause, reference: str, writing: bool) -> str:
         Cause.IMMUTABLE: "This repository's tags cannot move. Set `moving_tags: false` in the matrix.",
         Cause.LOGIN: f"The login for {host} is missing, wrong or expired. Run `{login}`.",
         Cause.ROLE: f"The account that is logged in to {host} lacks {'push' if writing else 'pull'} "
-        f"permission on this repository. In Artifact Registry, grant it {role}.",
+        f"permission on this repository. In Artifact Registry, grant it {role}. "
+        f"If none is logged in, run `{login}`.",
         Cause.ABSENT: "Check the name. In Artifact Registry it is HOST/PROJECT/REPOSITORY/IMAGE, and "
         "`gcloud artifacts repositories create` makes the repository.",
         Cause.UNTRUSTED: f"Name the certificate authority of {host} in SSL_CERT_FILE.",

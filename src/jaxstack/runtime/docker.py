@@ -66,6 +66,15 @@ def ensure_loaded(client: "DockerClient", store: Store, image: Image) -> str:
     return name_of(image)
 
 
+def drop_working_images() -> None:
+    """Untag them. Docker keeps those that have another name or a container."""
+    with suppress(JaxstackError), daemon() as client:
+        for image in client.api.images(REPOSITORY):
+            for name in (tag for tag in image["RepoTags"] if tag.startswith(f"{REPOSITORY}:")):
+                with suppress(OSError):
+                    client.api.remove_image(name)
+
+
 def outside_network(client: "DockerClient") -> str:
     """A daemon started with --bridge=none reaches out only through the host's network."""
     return "bridge" if client.api.networks(names=["bridge"]) else "host"

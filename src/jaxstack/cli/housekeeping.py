@@ -1,0 +1,59 @@
+"""Commands that need no matrix: doctor, prune."""
+
+from pathlib import Path
+
+import click
+
+from jaxstack import progress
+from jaxstack.cli import common
+from jaxstack.errors import InputError
+
+
+@click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.option("--python", metavar="PATH", help="The interpreter to examine.")
+@click.option("--save", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def doctor(python: str | None, save: Path | None, arguments: tuple[str, ...]) -> int:
+    """Check any JAX environment, installing nothing there."""
+    import shutil
+    import tempfile
+
+    from jax_doctor.bundle import bundle
+    from jaxstack import atomic, process
+
+    if save:
+        atomic.write(save, bundle())
+        click.echo(f"wrote {save}; run it with `python {save}`")
+        return 0
+    if "--help" in arguments or "-h" in arguments:
+        click.echo("jaxstack doctor [--python PATH] runs jax-doctor under PATH (default: python3 on PATH).")
+        click.echo("jaxstack doctor --save FILE writes it as one file, for Colab or a pod.\n")
+    chosen = python or "python3"
+    if not (interpreter := shutil.which(f"{chosen}/bin/python") or shutil.which(chosen)):
+        raise InputError(f"--python {chosen}: no such interpreter or environment.")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "jax-doctor").write_bytes(bundle())
+        with process.started([interpreter, f"{folder}/jax-doctor", *arguments]) as child:
+            return child.wait()
+
+
+@click.command()
+@click.option("--max-size", metavar="SIZE", default="20GB", show_default=True, help="0 empties the cache.")
+@common.json_option
+def prune(max_size: str, as_json: bool) -> None:
+    """Shrink the cache, and drop jaxstack's working images from Docker."""
+    from jaxstack import prune
+    from jaxstack.cache import Cache
+    from jaxstack.runtime import docker
+
+    cache, limit = Cache.from_environment(), prune.parse_size(max_size)
+    with cache.in_use(alone=True):
+        before, after = prune.prune(cache, limit)
+        docker.drop_working_images()
+    if as_json:
+        common.print_json({"before": before, "after": after})
+    else:
+        click.echo(f"the cache went from {progress.size(before)} to {progress.size(after)}")
+
+
+COMMANDS = (doctor, prune)

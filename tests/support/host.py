@@ -1,0 +1,39 @@
+"""pytest-testinfra hosts whose commands each run in a fresh container of an image."""
+
+import os
+import ssl
+from pathlib import Path
+from unittest import mock
+
+from testinfra.backend.base import BaseBackend
+from testinfra.host import Host
+
+from jaxstack import runtime
+
+CERTIFICATES = Path(os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile)
+"""What this host trusts, which a company's proxy in front of the index may need."""
+
+
+class _Backend(BaseBackend):
+    NAME = "jaxstack"
+
+    def __init__(self, store, image, runtime_name, env, mounts):
+        super().__init__(runtime_name)
+        self.store, self.image, self.env = store, image, env
+        self.mounts = [runtime.Mount(CERTIFICATES, "/mnt/ca.pem"), *mounts]
+
+    def run(self, command, *arguments, **options):
+        line = self.get_command(command, *arguments)
+        trust = {"PIP_CERT": "/mnt/ca.pem", "SSL_CERT_FILE": "/mnt/ca.pem"} if " install " in line else {}
+        job = runtime.Job(["bash", "-c", line], self.mounts, trust, network=True, owners=True, timeout=600)
+        with mock.patch.dict(os.environ, self.env):
+            outcome = runtime.run(self.store, self.image, job, self.hostname)
+        return self.result(outcome.status, self.encode(line), outcome.stdout, outcome.stderr)
+
+
+def host_of(folder, stack, runtime_name, docker, mounts=()):
+    project = folder.open()
+    image = project.built(project.matrix.one(stack)).image
+    host = Host(backend := _Backend(project.store, image, runtime_name, docker.env, mounts))
+    backend.set_host(host)
+    return host

@@ -1,0 +1,52 @@
+"""The TPU path, with real jax and a stand-in for libtpu."""
+
+import pytest
+
+from support.index import Index
+from support.project import Folder
+
+STACK = "jax0.7.0-tpu"
+LIBTPU = {
+    "libtpu/__init__.py": (
+        "import os\n"
+        "def get_library_path(): return os.path.join(os.path.dirname(__file__), 'libtpu.so')\n"
+        "def configure_library_path(): os.environ.setdefault('TPU_LIBRARY_PATH', get_library_path())\n"
+    ),
+    "libtpu/libtpu.so": "a stand-in",
+}
+
+
+@pytest.fixture
+def real_index(tmp_path):
+    index = Index(tmp_path / "index", forward=True)
+    yield index
+    index.close()
+
+
+@pytest.fixture
+def starter(tmp_path, cache, real_index):
+    folder = Folder(tmp_path / "project", cache, real_index)
+    folder.run("init")
+    return folder
+
+
+def test_a_refusal_is_named_and_nothing_is_written(starter, real_index):
+    real_index.fault = lambda request: "libtpu" in request.path and request.reply(403)
+    before = {path: path.read_bytes() for path in starter.root.rglob("*") if path.is_file()}
+    assert "refused libtpu (HTTP 403" in starter.run("build", STACK, status=1).stderr
+    assert {path: path.read_bytes() for path in starter.root.rglob("*") if path.is_file()} == before
+    assert starter.json("list", STACK)[0]["digest"] is None
+
+
+def test_with_an_index_that_serves_libtpu_the_stack_is_locked_built_and_checked(starter, real_index):
+    real_index.add("libtpu", "0.0.19.1", LIBTPU)
+    real_index.add("libtpu", "0.0.20", LIBTPU)
+    statuses = {
+        check["name"]: check["status"] for check in starter.json("build", STACK)[STACK]["report"]["checks"]
+    }
+    assert (statuses["versions"], statuses["cpu-train-step"]) == ("pass", "pass")
+    assert {statuses[name] for name in ("backend-init", "pjrt-options", "sharded-train-step")} == {
+        "unverified"
+    }
+    assert starter.pins(STACK).items() >= (starter.pins("jax0.7.0-cpu") | {"libtpu": "0.0.19.1"}).items()
+    assert starter.json("list", STACK)[0]["checks"] == "pass"

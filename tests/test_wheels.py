@@ -1,0 +1,244 @@
+"""Wheels as layers, held against what pip installs."""
+
+import csv
+import os
+import random
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+
+from jaxstack import conda
+from jaxstack.cache import Cache
+from jaxstack.errors import JaxstackError
+from jaxstack.image.bytecode import Compilers
+from jaxstack.image.wheels import Installation
+from jaxstack.oci import unpack
+from jaxstack.oci.store import Store
+from jaxstack.oci.writer import new_layer
+from support import wheels
+from support.project import CHECKOUT
+
+SITE = "lib/python3.12/site-packages"
+
+
+@pytest.fixture(scope="module")
+def compilers(cache):
+    with Compilers(Cache(cache), "3.12") as compilers:
+        yield compilers
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(Cache(tmp_path / "cache"))
+
+
+def pack(store, compilers, paths, compression="reuse"):
+    with new_layer(store, compression, "") as layer:
+        for installation in [Installation(path, layer, compilers, {}) for path in paths]:
+            installation.finish()
+        return layer.finish()
+
+
+def random_wheel(folder, seed):
+    rng, name = random.Random(seed), f"pkg{seed}"
+
+    def content():
+        size = rng.choice([0, 1, 511, 512, 513, 5000, 70_000, 2_200_000 if seed % 8 == 0 else 9])
+        return rng.choice([rng.randbytes(size), (rng.randbytes(97) * size)[:size], bytes(size)])
+
+    names = [
+        "a.bin",
+        "sp ace.txt",
+        "données/日本語.dat",
+        "x" * 200 + "/" + "y" * 120,
+        "com,ma",
+        "lib.so",
+        ".hidden",
+    ]
+    files = {f"{name}/{each}": content() for each in rng.sample(names, rng.randint(1, len(names)))}
+    extras = {
+        f"{name}/__init__.py": f"names = {{'a', 'b', 'é'}}\ndef main(): return {seed}\n"
+        * rng.randint(1, 400),
+        f"{name}/broken.py": "print 'python 2'\n",
+        f"{name}/latin.py": "# coding: latin-1\nname = 'é'\n".encode("latin-1"),
+        f"{name}/empty.py": "",
+        f"{name}/run.sh": "#!/bin/sh\n",
+        f"shared_namespace/{name}.py": "value = 1\n",
+        f"{name}.pth": "import os\n",
+        f"{name}-1.0.data/scripts/{name}-tool": "#!python\nprint(1)\n",
+        f"{name}-1.0.data/scripts/{name}-sh": "#!/bin/sh\n" + "true\n" * 2000,
+        f"{name}-1.0.data/data/share/{name}/notes.txt": content(),
+        f"{name}-1.0.data/headers/{name}.h": "int x;\n",
+        f"{name}-1.0.data/purelib/{name}_pure.py": "x = 1\n",
+        f"{name}-1.0.data/platlib/{name}_plat.py": "x = 2\n",
+    }
+    files |= {path: text for path, text in extras.items() if rng.random() < 0.6}
+
+    def add(archive, path, data):
+        info = zipfile.ZipInfo(path)
+        info.external_attr = (0o100755 if data.startswith(b"#!") else 0o100644) << 16
+        info.compress_type = rng.choice([zipfile.ZIP_DEFLATED] * 4 + [zipfile.ZIP_STORED, zipfile.ZIP_BZIP2])
+        archive._seekable = rng.random() < 0.5  # if not, zipfile writes a data descriptor
+        with archive.open(info, "w", force_zip64=rng.random() < 0.3) as member:
+            member.write(data)
+
+    return wheels.wheel(folder, name, "1.0", files, scripts={f"{name}-cli": f"{name}:main"}, add=add)
+
+
+def tree(root):
+    """Each file's executable bit and content. Installers word their own files differently."""
+    found = {}
+    for path in root.rglob("*"):
+        if path.is_file() and not path.is_symlink() and path.name != "REQUESTED":
+            content = path.read_bytes().replace(bytes(root), b"/opt/venv")
+            if path.name == "RECORD":
+                rows = csv.reader(content.decode().splitlines())
+                own = ("REQUESTED", "direct_url.json")
+                content = {
+                    row[0]: "/bin/" in row[0] or "INSTALLER" in row[0] or row[1:]
+                    for row in rows
+                    if not row[0].endswith(own)
+                }
+            elif path.suffix == ".pyc":
+                content = content[:16]
+            elif path.name == "INSTALLER" or path.name.endswith("-cli"):
+                content = None
+            found[str(path.relative_to(root))] = (os.access(path, os.X_OK), content)
+    return {name: entry for name, entry in found.items() if not name.endswith("direct_url.json")}
+
+
+@pytest.fixture(scope="module")
+def installed_by_pip(tmp_path_factory, cache):
+    folder = tmp_path_factory.mktemp("pip")
+    paths = [random_wheel(folder, seed) for seed in range(60)]
+    subprocess.run(
+        [conda.tool(Cache(cache), "python3.12"), "-m", "venv", "--without-pip", folder / "venv"], check=True
+    )
+    before = tree(folder / "venv")
+    pip = [sys.executable, "-m", "pip", "--isolated", "--python", folder / "venv/bin/python", "install", "-q"]
+    subprocess.run(
+        [*pip, "--no-index", "--no-deps", *paths], check=True, env={"SOURCE_DATE_EPOCH": "1"}, umask=0o022
+    )
+    return paths, {name: entry for name, entry in tree(folder / "venv").items() if name not in before}
+
+
+@pytest.mark.parametrize("compression", ["reuse", "gzip", "zstd"])
+def test_a_layer_holds_what_pip_installs(store, compilers, installed_by_pip, compression, tmp_path):
+    paths, expected = installed_by_pip
+    layer = pack(store, compilers, paths, compression)
+    assert tree(unpack.folders(store, [layer])[0] / "opt/venv") == expected
+    subprocess.run(["tar", "-xf", store.path(layer.digest), "-C", tmp_path], check=True)
+    assert tree(tmp_path / "opt/venv") == expected
+
+
+def test_a_members_deflate_stream_is_copied_as_it_is(store, compilers, tmp_path):
+    path = wheels.wheel(tmp_path, "lib", "1.0", {"lib/data": random.Random(0).randbytes(3000) * 50})
+    with zipfile.ZipFile(path) as archive:
+        stream = path.read_bytes()[30 + len("lib/data") :][: archive.getinfo("lib/data").compress_size]
+    assert stream in store.path(pack(store, compilers, [path]).digest).read_bytes()
+
+
+def test_gzip_is_one_member_for_readers_that_stop_after_the_first(store, compilers, installed_by_pip):
+    import zlib
+
+    reader = zlib.decompressobj(wbits=31)
+    reader.decompress(store.path(pack(store, compilers, installed_by_pip[0], "gzip").digest).read_bytes())
+    assert reader.eof
+    assert not reader.unused_data
+
+
+def test_the_bytes_of_a_layer_do_not_move(store, compilers, tmp_path):
+    """Cached layers are keyed by jaxstack's version: if this digest has to change, so does the version."""
+
+    def stored(archive, path, content):
+        archive.writestr(zipfile.ZipInfo(path), content)
+
+    path = wheels.wheel(
+        tmp_path, "lib", "1.0", {"lib.py": "def f(): return {1, 'a'}\n"}, scripts={"f": "lib:f"}, add=stored
+    )
+    assert (
+        pack(store, compilers, [path]).digest
+        == "sha256:4e197b085861f35b8e2e6db1a2a34e2d7249a777cf7e9a22300d5b4cbeb86c33"
+    )
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        "../escape",
+        "/etc/passwd",
+        "lib/../../escape",
+        "lib-1.0.data/data/../../../x",
+        "lib-1.0.data/other/x",
+        "lib-1.0.data",
+    ],
+)
+def test_a_path_that_leaves_its_folder_is_refused(store, compilers, tmp_path, member):
+    with pytest.raises(JaxstackError, match="not a sound wheel"):
+        pack(store, compilers, [wheels.wheel(tmp_path, "lib", "1.0", {member: "x"})])
+
+
+def test_a_script_that_leaves_its_folder_is_refused(store, compilers, tmp_path):
+    with pytest.raises(JaxstackError, match="would leave"):
+        pack(store, compilers, [wheels.wheel(tmp_path, "lib", "1.0", scripts={"../../x": "lib:f"})])
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED])
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("file_size", -1),
+        ("file_size", 1),
+        ("compress_size", -9),
+        ("compress_size", 1 << 30),
+        ("CRC", 1),
+        ("header_offset", 3),
+    ],
+)
+def test_a_directory_that_lies_is_refused(store, compilers, tmp_path, method, field, change):
+    def add(archive, path, content):
+        archive.writestr(path, content, method)
+        if path == "lib/data":
+            info = archive.getinfo(path)
+            setattr(info, field, getattr(info, field) + change)
+
+    with pytest.raises(JaxstackError, match="not a sound wheel: lib/data"):
+        pack(
+            store,
+            compilers,
+            [wheels.wheel(tmp_path, "lib", "1.0", {"lib/data": random.Random(0).randbytes(9000)}, add=add)],
+        )
+
+
+def test_a_fuzzed_wheel_is_refused_or_gives_a_sound_layer(cache, tmp_path):
+    """In a child, capped at 2 GB of address space and 120 s."""
+    command = ["prlimit", "--as=2000000000", sys.executable, "-m", "support.fuzz", cache, tmp_path, "1500"]
+    result = subprocess.run(command, cwd=CHECKOUT / "tests", capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    sound, refused = map(int, result.stdout.split())
+    assert sound > 100
+    assert refused > 100
+
+
+@pytest.mark.matrix
+def test_a_file_over_four_gigabytes(store, compilers, tmp_path):
+    size = (1 << 32) + (1 << 24)
+
+    def add(archive, path, content):
+        info = zipfile.ZipInfo(path)
+        info.compress_type = zipfile.ZIP_DEFLATED
+        with archive.open(info, "w", force_zip64=True) as member:
+            for _ in range(size >> 24 if path == "huge" else 0):
+                member.write(bytes(1 << 24))
+            member.write(content)
+
+    layer = pack(
+        store, compilers, [wheels.wheel(tmp_path, "lib", "1.0", {"huge": "", "after": "x"}, add=add)]
+    )
+    subprocess.run(["gzip", "--test", store.path(layer.digest)], check=True)
+    with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|", bufsize=1 << 20) as entries:
+        sizes = {member.name: member.size for member in entries}
+    assert (sizes[f"opt/venv/{SITE}/huge"], sizes[f"opt/venv/{SITE}/after"]) == (size, 1)
