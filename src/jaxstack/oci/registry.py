@@ -12,7 +12,7 @@ from pathlib import Path
 
 from jaxstack import conda, parallel, process, progress
 from jaxstack.cache import Cache
-from jaxstack.errors import JaxstackError
+from jaxstack.errors import CorruptCacheError, JaxstackError
 from jaxstack.oci import layout
 from jaxstack.oci.layout import blob_name
 from jaxstack.oci.model import GZIP, MANIFEST, TAR, ZSTD, Image, Layer, canonical, descriptor, digest_of
@@ -137,13 +137,16 @@ class Repository:
 
     def upload(self, image: Image) -> None:
         """Send the blobs that are missing, then the manifest."""
+        store = Store(self.crane.cache)
         try:
             self._send(image.manifest, [image.config], image.layers)
+        except FileNotFoundError:
+            _check(store, image.layers)
+            raise
         except RegistryError as error:
             # A registry hashes what it is sent, so the cache's blobs are hashed here only once it objects.
             if error.cause in (Cause.DAMAGED, Cause.OTHER):
-                with parallel.Pool(parallel.CORES) as pool:
-                    pool.each(Store(self.crane.cache).verify, image.layers)
+                _check(store, image.layers)
             raise
 
     def attach(self, image: Image, artifact: Artifact) -> None:
@@ -157,6 +160,14 @@ class Repository:
         with self.crane.cache.scratch() as folder:
             layout.link(Store(self.crane.cache), folder, manifest, blobs, layers)
             return self.crane.converse(["push", str(folder), f"{self.name}@{digest_of(manifest)}"])[1]
+
+
+def _check(store: Store, layers: Sequence[Layer]) -> None:
+    try:
+        with parallel.Pool(parallel.CORES) as pool:
+            pool.each(store.verify, layers)
+    except FileNotFoundError:
+        raise CorruptCacheError("another reader found a cached layer damaged, and removed it.") from None
 
 
 def _is_reference(argument: str) -> bool:

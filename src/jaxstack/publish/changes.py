@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 from jaxstack import matrix, process, progress, spec
@@ -27,9 +26,10 @@ def since(project: Project, reference: str) -> list[Stack]:
 
 def _project_at(project: Project, reference: str, scratch: Path) -> Project | None:
     path = project.matrix.path.resolve()
-    if not shutil.which("git"):
-        raise InputError("--since needs git, which is not on PATH.")
-    top = Path(process.run(["git", "rev-parse", "--show-toplevel"], cwd=path.parent).removesuffix("\n"))
+    try:
+        top = Path(process.run(["git", "rev-parse", "--show-toplevel"], cwd=path.parent).removesuffix("\n"))
+    except process.ToolError as error:
+        raise InputError(f"--since needs {path} to lie in a git work tree: {error.output.strip()}") from None
     # An index of its own leaves the user's alone.
     env = os.environ | {"GIT_INDEX_FILE": str(scratch / "index")}
     try:

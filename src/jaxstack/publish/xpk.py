@@ -20,7 +20,6 @@ _KINDS = {
     "gpu": r"(l4|a100|h100|h200|b200|gb200)-",
     "cpu": r"[a-z]\d\w*-(standard|megamem|highmem|highcpu)-",
 }
-_ARM = "gb200-"
 _PLAIN = "".join(set(string.punctuation + " ") - set("\"'\\$%"))
 """What passes unharmed. xpk pastes the command into a bash script, a YAML block and, for GPUs, a YAML string
 in double quotes; Kubernetes then rewrites `$(NAME)` and `$$`."""
@@ -81,6 +80,10 @@ def kind_of(device_type: str) -> str | None:
     return next((kind for kind, pattern in _KINDS.items() if re.match(pattern, device_type)), None)
 
 
+def arch_of(device_type: str) -> str:
+    return "arm64" if device_type.startswith("gb200-") else "amd64"
+
+
 def _refuse_misfit(stack: Stack, device_type: str) -> None:
     if not (kind := kind_of(device_type)):
         progress.say(f"warning: jaxstack does not know the device type `{device_type}`, and cannot match it.")
@@ -89,7 +92,7 @@ def _refuse_misfit(stack: Stack, device_type: str) -> None:
             f"{stack.name} is a {stack.device.name} image, and {device_type} is a {kind.upper()} type. "
             f"Name a {'cuda' if kind == 'gpu' else kind} stack, or a {stack.device.kind.upper()} type."
         )
-    elif (arch := "arm64" if device_type.startswith(_ARM) else "amd64") != stack.platform.arch:
+    elif (arch := arch_of(device_type)) != stack.platform.arch:
         raise InputError(
             f"{stack.name} is built for {stack.platform}, and {device_type} nodes are {arch}. "
             f"Set `platform: linux/{arch}` in the matrix."

@@ -1,0 +1,217 @@
+"""Registries that fail, logins that are wrong, pushes that are killed and caches that rot."""
+
+import os
+import random
+import signal
+import subprocess
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from publish.gateway import PASSWORD, basic
+from publish.places import APP, Remote
+
+from jaxstack.oci import refusals
+from jaxstack.oci.model import EPOCH
+from jaxstack.oci.refusals import Cause, RegistryError
+from jaxstack.oci.registry import Crane
+from support.project import JAXSTACK
+
+REV1 = f"{APP}-rev1"
+FAULTS = {
+    "dropped": lambda request: request.hang_up(),
+    "reply lost": lambda request: request.forward() and request.hang_up(),
+    "429": lambda request: request.refuse(429, "TOOMANYREQUESTS", "quota exceeded"),
+    "500": lambda request: request.refuse(500, "UNKNOWN", "internal error"),
+    "503": lambda request: request.reply(503, b"<html>unavailable</html>"),
+    "token expired": lambda request: request.server.tokens.clear(),
+}
+
+
+def assert_whole(remote, gateway, digest):
+    assert remote.tags() == {REV1: digest, APP: digest}
+    assert len(remote.attached(digest, gateway)) == 3
+
+
+def test_a_push_survives_each_kind_of_fault(app, remote, gateway):
+    digest, pending = app.build().digest, list(FAULTS.values())
+    gateway.fault = lambda request: request.command in ("PATCH", "PUT") and pending and pending.pop()(request)
+    app.run("push", APP)
+    assert pending == []
+    assert_whole(remote, gateway, digest)
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    "place",
+    ["GET /tags/", "HEAD /blobs/", "POST /", "PATCH /", "PUT /blobs/", "PUT /manifests/sha", "PUT -rev1"],
+)
+def test_a_fault_may_outlast_cranes_own_tries(app, remote, gateway, fault, place):
+    method, part = place.split()
+    gateway.referrers, digest, hits = None, app.build().digest, []
+
+    def strike(request):
+        if request.command == method and part in request.path and len(hits) < 7:
+            hits.append(request.path)
+            return FAULTS[fault](request)
+        return False
+
+    gateway.fault = strike
+    app.run("push", APP)
+    assert hits
+    assert_whole(remote, gateway, digest)
+
+
+def test_a_registry_that_keeps_failing_is_given_up(remote, gateway, cache, seed, monkeypatch):
+    for name, value in remote.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setitem(refusals.WAITS, Cause.PASSING, (0, 0))
+    gateway.fault = lambda request: request.reply(520)  # crane does not try this one again by itself
+    with pytest.raises(RegistryError, match="kept failing"):
+        Crane(seed.app.open().cache).run("ls", remote.name)
+    assert len(gateway.requests) == 3
+
+
+def test_a_login_that_expires_is_read_again(app, remote, gateway):
+    digest, renewals = app.build().digest, []
+
+    def expire(request):
+        if (
+            request.command == "PATCH"
+            and len(renewals) < 2
+            and (not renewals or b"CycloneDX" in request.body)
+        ):
+            renewals.append(os.urandom(8).hex())
+            gateway.password = renewals[-1]
+            remote.log_in(password=renewals[-1])
+            gateway.tokens.clear()
+
+    gateway.fault = expire
+    app.run("push", APP)
+    assert len(renewals) == 2
+    assert_whole(remote, gateway, digest)
+
+
+def test_a_refusal_names_the_login_or_the_role_and_no_password(app, remote, gateway):
+    app.build()
+    for user, password, advice in [
+        (None, "", f"docker login {gateway.address}"),
+        ("writer", "hunter2", f"docker login {gateway.address}"),
+        ("reader", PASSWORD, "roles/artifactregistry.writer"),
+    ]:
+        remote.log_in(user, password)
+        said = app.run("push", APP, status=1).stderr
+        assert advice in said
+        assert not [secret for secret in ("hunter2", PASSWORD, basic(user, password)) if secret in said]
+    (remote.folder / "config.json").write_text('{"credsStore": "absent"}')
+    assert "docker-credential-absent" in app.run("push", APP, status=1).stderr
+    remote.log_in()
+    assert "SSL_CERT_FILE" in app.run("push", APP, env={"SSL_CERT_DIR": ""}, status=1).stderr
+    assert remote.tags() == {}
+
+
+def test_googles_hosts_get_googles_advice():
+    error = RegistryError("us-docker.pkg.dev/p/r/i", "Error: DENIED: Unauthenticated request.", writing=True)
+    assert "gcloud auth configure-docker us-docker.pkg.dev" in str(error)
+
+
+def test_a_credential_helper_gives_the_login(app, remote, gateway):
+    reply = app.write("login.json", '{"Username": "oauth2accesstoken", "Secret": "token"}')
+    app.write("bin/docker-credential-cloud", f"#!/bin/sh\ncat '{reply}'\n").chmod(0o755)
+    (remote.folder / "config.json").write_text(f'{{"credHelpers": {{"{gateway.address}": "cloud"}}}}')
+    gateway.password, digest = "token", app.build().digest
+    app.run("push", APP, env={"PATH": f"{app.root}/bin:{os.environ['PATH']}"})
+    assert_whole(remote, gateway, digest)
+
+
+def test_a_repository_that_cannot_be_listed_until_it_exists_is_made(app, remote, gateway):
+    digest = app.build().digest
+    gateway.fault = lambda request: not gateway.writes() and "/tags/" in request.path and request.reply(403)
+    app.run("push", APP)
+    assert_whole(remote, gateway, digest)
+
+
+@pytest.mark.parametrize("silent", [True, False], ids=["rotten", "rewritten"])
+def test_a_damaged_layer_is_made_again_and_never_published(app, remote, gateway, silent):
+    image = app.build()
+    path = app.open().store.path(image.layers[-1].digest)
+    intact = path.read_bytes()
+    path.write_bytes(intact[:-9] + bytes([intact[-9] ^ 1]) + intact[-8:])
+    if silent:
+        os.utime(path, (EPOCH, EPOCH))
+    assert "damaged" in app.run("push", APP).stderr
+    assert path.read_bytes() == remote.get(f"blobs/{image.layers[-1].digest}") == intact
+    assert_whole(remote, gateway, image.digest)
+
+
+def kill_at(app, gateway, remote, strikes, stop, *, done=True):
+    """Push, and send `stop` at the first request that `strikes`, which the registry gets if `done`."""
+    once, command = threading.Lock(), [JAXSTACK, "push", APP]
+
+    def strike(request):
+        if not strikes(request) or not once.acquire(blocking=False):
+            return False
+        if done:
+            request.forward()
+        (os.killpg if stop == signal.SIGKILL else os.kill)(push.pid, stop)
+        push.wait()
+        return request.hang_up()
+
+    gateway.requests.clear()
+    gateway.fault = strike
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, cwd=app.root, env=app.env | remote.env, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as push:
+        push.wait()
+    gateway.fault = None
+    return push
+
+
+def test_a_push_killed_before_it_lists_an_attachment_is_finished_by_the_next(app, remote, gateway):
+    gateway.referrers, digest = None, app.build().digest
+    kill_at(app, gateway, remote, lambda request: "/referrers/" in request.path, signal.SIGKILL)
+    assert remote.tags() == {}
+    kill_at(app, gateway, remote, lambda request: request.path.endswith(REV1), signal.SIGKILL)
+    assert remote.tags() == {REV1: digest}
+    app.run("push", APP)
+    assert_whole(remote, gateway, digest)
+
+
+def test_an_interrupted_push_leaves_no_crane_behind(app, remote, gateway):
+    app.build()
+    push = kill_at(app, gateway, remote, lambda request: request.command == "PATCH", signal.SIGTERM)
+    assert push.returncode == 130
+    with pytest.raises(ProcessLookupError):
+        os.killpg(push.pid, 0)
+    assert remote.tags() == {}
+
+
+@pytest.mark.parametrize("rounds", [3, pytest.param(50, marks=pytest.mark.matrix)])
+def test_a_push_killed_at_any_request_leaves_no_tag_on_a_partial_image(app, remote, gateway, seed, rounds):
+    gateway.referrers, image, dice = None, app.build(), random.Random(rounds)
+    app.run("push", APP)
+    # The count varies a little, as uploads that run side by side may each ask for a token.
+    total, left = len(gateway.requests), Counter()
+    for point in dice.sample(range(1, total + 1), rounds):
+        fresh = Remote(gateway.origin, gateway.address, Path(remote.folder))
+        fresh.mount(seed.layers, seed.remote)
+        push = kill_at(
+            app,
+            gateway,
+            fresh,
+            lambda _, n=point: len(gateway.requests) >= n,
+            signal.SIGKILL,
+            done=dice.random() < 0.5,
+        )
+        assert push.returncode == -signal.SIGKILL
+        left[len(tags := fresh.tags())] += 1
+        if tags:
+            assert tags[REV1] == image.digest
+            assert len(fresh.attached(image.digest)) == 3
+        assert app.run("push", APP, env=fresh.env).stdout == f"{fresh.name}:{REV1}@{image.digest}\n"
+        assert_whole(fresh, gateway, image.digest)
+        assert fresh.get(f"blobs/{image.layers[-1].digest}")
+    print(f"of {total} requests; kills by the number of tags that they left: {dict(left)}")
