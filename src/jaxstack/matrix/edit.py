@@ -29,7 +29,8 @@ class _Loader(yaml.SafeLoader):
 def data_of(path: Path, content: bytes) -> dict[str, Any]:
     """The matrix's keys and values, with a short `jax` spelled out."""
     data = document.parse(path, content).data
-    return {**data, "jax": schema.versions_as_keys(data["jax"])}
+    versions = schema.versions_as_keys(data["jax"])
+    return {**data, "jax": {version: settings or {} for version, settings in versions.items()}}
 
 
 def put(path: Path, content: bytes, keys: Sequence[str], value: Any) -> bytes:
@@ -77,7 +78,7 @@ def _with_versions_as_keys(text: str) -> str:
     """Turn `jax: 0.7.0`, or a list of versions, into a mapping."""
     node = _child(yaml.compose(text, _Loader), "jax")
     if isinstance(node, yaml.ScalarNode) and node.tag != _ALIAS:
-        return _replaced(text, node, _flow({node.value: None}).replace(" null", " "))
+        return _replaced(text, node, _flow({node.value: {}}))
     if not isinstance(node, yaml.SequenceNode):
         return text
     if node.flow_style:
@@ -85,10 +86,10 @@ def _with_versions_as_keys(text: str) -> str:
     for item in reversed(node.value):
         start, end = item.start_mark.index, item.end_mark.index
         if node.flow_style:
-            text = f"{text[:end]}: {text[end:]}"
+            text = f"{text[:end]}: {{}}{text[end:]}"
         else:
             indent = " " * (node.start_mark.column or 2)
-            text = f"{text[: start - item.start_mark.column]}{indent}{text[start:end]}:{text[end:]}"
+            text = f"{text[: start - item.start_mark.column]}{indent}{text[start:end]}: {{}}{text[end:]}"
     opening = node.start_mark.index
     return f"{text[:opening]}{{{text[opening + 1 :]}" if node.flow_style else text
 

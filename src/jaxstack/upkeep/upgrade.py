@@ -26,13 +26,13 @@ Wanted = Mapping[str, SpecifierSet]
 
 @dataclass(frozen=True)
 class _Move:
-    section: tuple[str, str]
-    """`jax` and a version, or `workloads` and a name."""
+    stack: Stack
     pin: Pin
     day: str
 
-    def reaches(self, stack: Stack) -> bool:
-        return self.section in (("jax", stack.jax), ("workloads", stack.workload))
+    def reaches(self, other: Stack) -> bool:
+        """Whether the other stack reads the section that gets the date."""
+        return other.workload == self.stack.workload if self.stack.workload else other.jax == self.stack.jax
 
 
 def upgrade(project: Project, selected: Sequence[Stack], requests: Sequence[str]) -> dict[str, list[Change]]:
@@ -45,20 +45,23 @@ def upgrade(project: Project, selected: Sequence[Stack], requests: Sequence[str]
         # A stack that is to be locked at first use is left so, unless no other was named.
         stacks = [stack for stack in stacks if present.locker.stored(stack)] or stacks
         moves = _moves(present, stacks, wanted)
-        reached = {
-            name: present.locker.ensure(stack)
-            for name, stack in present.matrix.stacks.items()
-            if present.locker.stored(stack) and any(move.reaches(stack) for move in moves)
+        reached = [
+            each for each in present.matrix.stacks.values() if any(move.reaches(each) for move in moves)
+        ]
+        earlier = {
+            stack.name: present.locker.ensure(stack) for stack in reached if present.locker.stored(stack)
         }
     if not moves:
         return {}
     for move in moves:
         after = edit.put(path, after, _keys(edit.data_of(path, after), move), move.day)
-    with trials.aside(cache, path, trials.matrix_of(path, after).select(list(reached))) as trial:
-        changed = {}
-        for name, stack in trial.matrix.stacks.items():
-            if name in reached:
-                changed[name] = _relock(trial, stack, reached[name], moves)
+    draft = trials.matrix_of(path, after).select([stack.name for stack in reached])
+    with trials.aside(cache, path, draft) as trial:
+        changed = {
+            name: _relock(trial, stack, earlier[name], moves, wanted)
+            for name, stack in trial.matrix.stacks.items()
+            if name in earlier
+        }
         trials.adopt(trial, before, after)
     return changed
 
@@ -93,7 +96,7 @@ def _moves(project: Project, stacks: Sequence[Stack], wanted: Wanted) -> list[_M
         settled |= {(stack.jax, stack.workload, name) for name in names}
         moves += _newest(project, stack, locks[stack.name], names) if names else []
     # A workload's stacks share one section, which gets the latest of their days.
-    return sorted(moves, key=lambda move: (move.section[0], move.day))
+    return sorted(moves, key=lambda move: (bool(move.stack.workload), move.day))
 
 
 def _has_own_date(stack: Stack, name: str) -> bool:
@@ -131,17 +134,14 @@ def _newest(project: Project, stack: Stack, lock: Lock, wanted: Wanted) -> list[
             filename = downloads.choose(pin).filename
             days = [file.uploaded for file in downloads.index.files(pin.name) if file.filename == filename]
             day = max(filter(None, days)).date().isoformat() if pin.name in dated else values.ANY_DATE
-            moves.append(
-                _Move(("workloads", stack.workload) if stack.workload else ("jax", stack.jax), pin, day)
-            )
+            moves.append(_Move(stack, pin, day))
     return moves
 
 
 def _keys(data: Mapping[str, dict[str, object]], move: _Move) -> list[str]:
     """The place of the move's date, spelled as the file spells it."""
-    kind, name = move.section
-    if kind == "jax":
-        name = next(written for written in data[kind] if values.version(written) == name)
+    kind = "workloads" if move.stack.workload else "jax"
+    name = move.stack.workload or next(each for each in data[kind] if values.version(each) == move.stack.jax)
     section = data[kind][name]
     dates = (section.get("dates") if isinstance(section, dict) else None) or {}
     package = next(
@@ -150,14 +150,24 @@ def _keys(data: Mapping[str, dict[str, object]], move: _Move) -> list[str]:
     return [kind, name, "dates", package]
 
 
-def _relock(trial: Project, stack: Stack, earlier: Lock, moves: Sequence[_Move]) -> list[Change]:
-    moved = {move.pin.name: move.pin for move in moves if move.reaches(stack)}
+def _relock(
+    trial: Project, stack: Stack, earlier: Lock, moves: Sequence[_Move], wanted: Wanted
+) -> list[Change]:
+    moved = {move.pin.name: move.pin for move in moves if move.reaches(stack) and move.stack.jax == stack.jax}
     trial.locker.keep(stack, {**earlier.pins, **moved}, earlier.as_of)
     with trials.quietly():
         changed = changes.of_pins(earlier.pins, trial.locker.make(stack).pins)
-    if others := [each for each in changed if each.before and each.after and each.name not in moved]:
+
+    def was_asked_for(change: Change) -> bool:
+        if not (change.before and change.after):
+            return True  # It came or went with a moved pin's requirements.
+        if change.name not in moved:
+            return False
+        return bool(wanted[change.name]) or Version(change.after) > Version(change.before)
+
+    if others := [change for change in changed if not was_asked_for(change)]:
         raise InputError(
-            f"{stack.name} shares the new date, and cannot hold its other pins: "
-            f"{', '.join(map(str, others))}. Name those with --upgrade-package too."
+            f"{stack.name} would share the new date, which moves {', '.join(map(str, others))} there. "
+            "Give it a section or a date of its own, or name that package and stack too."
         )
     return changed

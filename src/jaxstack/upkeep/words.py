@@ -79,8 +79,10 @@ def finding(found: Finding, bad: str) -> Iterator[str]:
         yield textwrap.indent(fault.error, "  ")
     if all(fault.error != found.error for fault in found.faults):
         yield f"note: {bad} fails with another message, so this may be another fault. --error picks one."
-    if found.also_moves:
-        yield f"The pin also moves {', '.join(map(str, found.also_moves))}."
+    if moved := [str(change) for change in found.also_moves if change.before]:
+        yield f"The pin also moves {', '.join(moved)}."
+    if added := [change.name for change in found.also_moves if not change.before]:
+        yield textwrap.fill(f"It brings in {', '.join(added)}.", 110, break_on_hyphens=False)
     ending = "passes with" if found.verified else "still fails with"
     pins = [*found.pins, *(f"exclude: [{name}]" for name in found.exclude)]
     yield f"{bad} {ending}: {' '.join(pins)}"
