@@ -16,6 +16,7 @@ _PIN = re.compile(
     r"(\s*;[^\\]*?)?(?P<hashes>(\s+--hash=sha256:[0-9a-f]{64})*)"
 )
 _HEADER = re.compile(r"# (as_of|dates|inputs): (.*)")
+_RELOCK = "Mend the line, or run `jaxstack lock --upgrade` to write the lock anew."
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def read(path: Path) -> Lock:
     return parse(path.read_text("utf-8-sig", errors="replace"), str(path))
 
 
-def parse(text: str, origin: str) -> Lock:
+def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
     header: dict[str, str] = {}
     pins: list[Pin] = []
     number = 1
@@ -86,17 +87,14 @@ def parse(text: str, origin: str) -> Lock:
             via = tuple(name for name in line.removeprefix("# via ").split(", ") if not name.startswith("-"))
             pins.append(Pin(last.name, last.version, last.url, last.hashes, via))
         elif line and not line.startswith("#"):
-            pins.append(_pin(re.split(r"\s+#", line)[0], f"{origin}:{number}"))
+            pins.append(_pin(re.split(r"\s+#", line)[0], f"{origin}:{number}", advice))
         number += entry.count("\n") + 1
     dates = dict(entry.partition("=")[::2] for entry in header.get("dates", "").split())
     return Lock(by_name(pins), header.get("as_of", ""), dates, header.get("inputs", ""))
 
 
-def _pin(line: str, where: str) -> Pin:
+def _pin(line: str, where: str, advice: str) -> Pin:
     if not (match := _PIN.fullmatch(line)):
-        raise InputError(
-            f"{where}: `{line[:80]}` is not a pin. Mend the line, or run `jaxstack lock --upgrade` "
-            "to write the lock anew."
-        )
+        raise InputError(f"{where}: `{line[:80]}` is not a pin. {advice}")
     hashes = tuple(sorted(re.findall(r"[0-9a-f]{64}", match["hashes"])))
     return Pin(canonicalize_name(match["name"]), match["version"] or "", match["url"] or "", hashes)
