@@ -53,7 +53,12 @@ def cold(origin):
 def start(folder, *arguments):
     quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(
-        [JAXSTACK, *arguments], cwd=folder.root, env=folder.env, start_new_session=True, text=True, **quiet
+        ["env", "--default-signal=INT", JAXSTACK, *arguments],
+        cwd=folder.root,
+        env=folder.env,
+        start_new_session=True,
+        text=True,
+        **quiet,
     )
 
 

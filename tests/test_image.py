@@ -40,7 +40,8 @@ def test_skopeo_and_umoci_read_the_export_and_jax_runs_there(shipped, tmp_path):
     subprocess.run(
         ["umoci", "raw", "unpack", "--image", f"{tmp_path}/oci:{REAL}", tmp_path / "root"], check=True
     )
-    script = "python -c 'import jax.numpy as n; print(n.arange(4).sum())'; pip check; pip uninstall -qy chex; pip show -q chex || echo gone"
+    script = """python -c 'import jax.numpy as n; print(n.arange(4).sum())'
+        pip check; pip uninstall -qy chex; pip show -q chex || echo gone"""
     sandbox = [
         "bwrap",
         "--bind",
@@ -83,7 +84,7 @@ def test_a_layout_keeps_its_other_tags(tiny, tmp_path):
 def test_the_digest_is_the_same_from_another_cache_folder_umask_and_core_count(shipped, tmp_path, cache):
     other = type(shipped)(tmp_path / "ailleurs é", cache)
     other.matrix(
-        "packages: [flax, optax, orbax-checkpoint, chex, grain]\ndevices: [cpu]\njax: {0.7.0: {as_of: 2025-08-09}}\n"
+        "packages: [flax, optax, orbax-checkpoint, chex, grain]\n", "devices: [cpu]\njax: {0.7.0: {as_of: 2025-08-09}}\n"
     )
     other.write(
         f"images/{REAL}/requirements.txt", (shipped.root / f"images/{REAL}/requirements.txt").read_text()

@@ -41,7 +41,7 @@ def test_the_venv_is_complete(host):
 def test_imports_compile_nothing_and_an_edit_still_counts(host):
     script = "touch /tmp/start; python -c 'import jax, ssl, sqlite3, lzma'; find /opt -newer /tmp/start"
     assert host.check_output(script) == ""
-    edit = "echo 'print(42)' >> /opt/venv/lib/python3.12/site-packages/toolz/__init__.py; python -c 'import toolz'"
+    edit = "echo 'print(42)' >> /opt/venv/lib/*/site-packages/toolz/__init__.py; python -c 'import toolz'"
     assert host.check_output(edit) == "42"
 
 
@@ -81,9 +81,11 @@ def test_an_install_cannot_move_jax(host, install):
 
 def test_an_install_can_move_the_rest_and_jax_after_the_override(host):
     script = f"""set -e
-        pip install -q toolz==0.12.1 && uv pip install -q humanize==4.10.0 && pip list 2>&1 | grep -Ec 'toolz +0.12.1|humanize +4.10.0'
+        pip install -q toolz==0.12.1 && uv pip install -q humanize==4.10.0
+        pip list 2>&1 | grep -Ec 'toolz +0.12.1|humanize +4.10.0'
         jax-unpin > /dev/null
-        pip install -q --no-deps --no-compile jax==0.6.2 && {JAX} && uv pip install -q --no-deps jax==0.7.1 && {JAX}"""
+        pip install -q --no-deps --no-compile jax==0.6.2 && {JAX}
+        uv pip install -q --no-deps jax==0.7.1 && {JAX}"""
     assert host.check_output(script).split() == ["2", "0.6.2", "0.7.0", "0.7.1", "0.7.0"]
 
 

@@ -39,6 +39,14 @@ def test_a_hand_edit_stops_the_build_and_is_kept(tiny):
         assert dockerfile.read_text() == edited
 
 
+def test_a_package_added_to_requirements_in_is_not_silently_lost(tiny):
+    tiny.matrix(TINY).run("render")
+    path = tiny.root / "images" / CPU / "requirements.in"
+    path.write_text("flax\n" + path.read_text())
+    assert "Move it into stacks.yaml" in tiny.run("lock", status=2).stderr
+    assert path.read_text().startswith("flax\n")
+
+
 def test_the_direct_engine_refuses_what_it_would_have_to_skip(tiny):
     tiny.write("own.j2", '{% extends "Dockerfile.j2" %}{% block steps %}RUN true\n{% endblock %}')
     for setting, reason in [("run: [make]", "`run` steps"), ("template: own.j2", "a changed template")]:

@@ -60,6 +60,7 @@ def test_pyproject_gives_its_dependencies_and_chosen_extras(tiny):
         ("-r requirements.txt\n", r"recursively references itself"),
         ("./nowhere\n", r"requirements.txt:1: ./nowhere is not a wheel"),
         ("-r https://host/r.txt\n", r"Keep a copy in the project"),
+        ("https://host/a.zip?private_token=abc\n", r"requirements.txt:1: this URL has a secret"),
         ("#" * 5_000_000, r"4 MiB at most"),
     ],
     ids=lambda value: value[:20],

@@ -36,7 +36,7 @@ def dockerfile(spec: ImageSpec, origin: str) -> str:
     except jinja2.TemplateError as error:
         line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
         raise InputError(f"{origin}{line}: {error.message}") from None
-    return f"{body}{_NOTE}{_checksum(body)}\n"
+    return _sealed(body)
 
 
 @cache
@@ -58,15 +58,16 @@ def _word(text: str) -> str:
     return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
 
 
-def _checksum(body: str) -> str:
-    return hashlib.sha256(body.encode()).hexdigest()[:16]
+def _sealed(body: str) -> str:
+    """With a checksum, by which a stale file is told from one that a person changed."""
+    return f"{body}{_NOTE}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n"
 
 
 def generated(stack: Stack, spec: ImageSpec, inputs: Inputs) -> dict[str, bytes]:
     """The files that are committed, beside the lock."""
     return {
         "Dockerfile": dockerfile(spec, str(template_path(stack))).encode(),
-        "requirements.in": str(inputs).encode(),
+        "requirements.in": _sealed(str(inputs)).encode(),
         "files.tar": _tar(spec.files),
     }
 
@@ -96,15 +97,15 @@ def stale(stack: Stack, wanted: dict[str, bytes]) -> list[str]:
 
 
 def refuse_hand_edits(stack: Stack) -> None:
-    path = stack.folder / "Dockerfile"
-    if path.exists():
-        body, _, checksum = path.read_text("utf-8-sig", errors="replace").rpartition(_NOTE)
-        if checksum.strip() != _checksum(body):
-            template = stack.template or f"a `template:` that extends templates/{TEMPLATE}"
-            raise InputError(
-                f"{path} was edited by hand, and the edit would be lost. Move it into the template "
-                f"({template}) or into `run:` steps, then delete this file."
-            )
+    template = stack.template or f"a `template:` that extends templates/{TEMPLATE}"
+    for name, home in {"Dockerfile": f"`run:` steps or {template}", "requirements.in": "stacks.yaml"}.items():
+        if (path := stack.folder / name).exists():
+            text = path.read_text("utf-8-sig", errors="replace")
+            if text.rstrip() != _sealed(text.rpartition(_NOTE)[0]).rstrip():
+                raise InputError(
+                    f"{path} was edited by hand, and the edit would be lost. Move it into {home}, then "
+                    "delete this file."
+                )
 
 
 def write(stack: Stack, spec: ImageSpec, inputs: Inputs, *, stage: bool = False) -> list[str]:

@@ -5,8 +5,9 @@ export DEBIAN_FRONTEND=noninteractive LC_ALL=C
 cd /
 
 list() {
-    find . -mindepth 1 \( -regex '\./\(proc\|sys\|dev\|tmp\|run\|var/log\|var/cache\|var/lib/apt/lists\)' \
-        -o -regex '\./etc/\(hosts\|hostname\|resolv\.conf\)' -o -path ./.dockerenv \) -prune -o "$@" -print0 | sort -z
+    local passing='proc|sys|dev|tmp|run|\.dockerenv|etc/(hosts|hostname|resolv\.conf)'
+    local dated='var/(cache/(apt|ldconfig)|lib/apt/lists|log/(apt|[^/]*\.log))'
+    find . -regextype egrep -mindepth 1 -regex "\./($passing|$dated)" -prune -o "$@" -print0 | sort -z
 }
 
 list > /tmp/before

@@ -38,8 +38,7 @@ def build() -> None:
     else:
         builder.build("wheel", OUT)
     with results, tarfile.open(fileobj=results, mode="w|") as archive:
-        for path in OUT.iterdir():
-            archive.add(path, path.name)
+        archive.add(OUT, "out")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ for module in (stacks, images, publishing, upkeep, housekeeping):
 def main() -> None:
     """The one place where an error becomes a message and an exit status."""
     for stop in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, signal.default_int_handler)
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
     try:
         sys.exit(jaxstack.main(prog_name="jaxstack", standalone_mode=False))
     except click.ClickException as error:

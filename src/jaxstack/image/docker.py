@@ -39,7 +39,7 @@ def build(bases: Bases, base: Base, spec: ImageSpec, dockerfile: str) -> Image:
             start = direct.installed(bases, base, spec)
         else:
             start = bases.with_packages(base, spec.workload_apt, spec.python).image
-            context += _wheels(Supply(bases, base, spec))
+            context += context_wheels(Supply(bases, base, spec))
         with (scratch / "context").open("w+b") as archive:
             files.write_tar([*spec.context, *context], archive)
             archive.seek(0)
@@ -50,7 +50,8 @@ def build(bases: Bases, base: Base, spec: ImageSpec, dockerfile: str) -> Image:
     return image
 
 
-def _wheels(supply: Supply) -> Iterator[File]:
+def context_wheels(supply: Supply) -> Iterator[File]:
+    """The wheels, and wheels.txt, which lists them with their hashes."""
     wheels = supply.wheels(supply.spec.lock.pins.values())
     with (
         progress.step(

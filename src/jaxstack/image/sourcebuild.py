@@ -5,8 +5,12 @@ import os
 import shutil
 import tarfile
 import tomllib
+import zipfile
 from dataclasses import asdict, replace
 from pathlib import Path
+
+from pip._internal.exceptions import PipError
+from pip._internal.utils.unpacking import unpack_file
 
 from jaxstack import platforms, process, progress, runtime, shipped
 from jaxstack.cache import key_of
@@ -61,12 +65,12 @@ def _obtain(
 
 
 def _unpack(archive: Path, folder: Path) -> Path:
+    """Without the archive's top folder. pip's unpacker is safe on Pythons whose tarfile has no filters."""
     try:
-        shutil.unpack_archive(archive, folder, filter=None if archive.suffix == ".zip" else "data")
-    except (shutil.ReadError, tarfile.TarError) as error:
+        unpack_file(str(archive), str(folder))
+    except (PipError, tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise JaxstackError(f"{archive.name} is not a sound source archive: {error}") from None
-    first, *others = folder.iterdir()
-    return first if first.is_dir() and not others else folder
+    return folder
 
 
 def _check_out(supply: Supply, pin: Pin, folder: Path) -> Path:
@@ -110,7 +114,7 @@ def _build(supply: Supply, pin: Pin, source: Path, scratch: Path) -> Path:
         with progress.step(f"building {pin.requirement}"):
             outcome = runtime.run(bases.store, builder.image, job, stdout=scratch / "out.tar")
             outcome.check(f"building {pin.name} (with no network; its Debian packages go in `apt`)")
-        shutil.unpack_archive(scratch / "out.tar", scratch / "out", filter="data")
+        _unpack(scratch / "out.tar", scratch / "out")
         if built := next((scratch / "out").glob("*.whl"), None):
             if supply.spec.platform != spec.platform and not built.name.endswith("-any.whl"):
                 raise JaxstackError(f"{pin.name} has no wheel for {spec.platform}. Build on such a machine.")

@@ -19,6 +19,7 @@ from jaxstack.platforms import Platform
 
 INSTALLERS = ("pip", "uv")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_SECRET_QUERY = re.compile(r"://\S*[?&][\w-]*(token|key|secret|password|sig|signature)=", re.IGNORECASE)
 _LOCAL = re.compile(r"(?P<name>[\w.\[\], -]+@\s*)?(?:file:(?://)?)?(?P<path>[^\[;]+?)\s*(?P<rest>[\[;].*)?")
 
 
@@ -54,7 +55,7 @@ class Inputs:
         return key_of(sorted(self._lines()), self.local_projects, followed)[:32]
 
     def __str__(self) -> str:
-        return "\n".join(["# Written by jaxstack from stacks.yaml. Make changes there.", *self._lines(), ""])
+        return "\n".join([*self._lines(), ""])
 
     def _lines(self) -> list[str]:
         return [
@@ -92,6 +93,12 @@ def of(stack: Stack) -> Inputs:
     constraints: list[str] = []
     projects = []
     for text, where, folder, is_constraint in sorted(listed, key=lambda line: line[0] in inherited):
+        text = os.path.expandvars(text) if "://" in text else text
+        if _SECRET_QUERY.search(text):
+            raise InputError(
+                f"{where}: this URL has a secret in its query, which the lock would hold. Give it as a "
+                "login (`https://user:${TOKEN}@host/...`), which is never stored."
+            )
         sources = sources.over(Sources(logins=tuple(match[0] for match in LOGIN.finditer(text))))
         line, project = _portable(without_logins(text), where, stack.root, folder)
         (constraints if is_constraint else requirements).append(line)
