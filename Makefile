@@ -54,7 +54,7 @@ lint: $(DEV) ## ruff, mypy, and whether images/ is current
 
 bench: $(DEV) ## time jaxstack beside Docker and the fastest pipeline
 	@scripts/system-tools.sh test
-	$(BIN)/python -m benchmarks $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 conda-pins: $(READY) ## pin today's CPython, crane and cosign
 	$(BIN)/python -m jaxstack.conda

@@ -92,3 +92,15 @@ def docker_daemon():
             yield docker
         # The daemon leaves the host's network namespace mounted here.
         subprocess.run(["umount", folder / "run/netns/default"], capture_output=True)
+
+
+@contextmanager
+def containerd():
+    """Yield the `ctr` command for a containerd of its own, as a Kubernetes node has."""
+    with tempfile.TemporaryDirectory(prefix="containerd-") as name:
+        folder = Path(name)
+        (folder / "config.toml").write_text('version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n')
+        command = ["containerd", f"--config={folder}/config.toml", f"--address={folder}/sock"]
+        command += [f"--root={folder}/root", f"--state={folder}/state"]
+        with _serving(command, socket.AF_UNIX, f"{folder}/sock", folder / "log"):
+            yield f"ctr --address {folder}/sock"

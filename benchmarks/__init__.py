@@ -1,0 +1,1 @@
+"""jaxstack beside the other ways to get the same image into a registry: `make bench`."""

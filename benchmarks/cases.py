@@ -1,0 +1,279 @@
+"""The cases. Each yields rows: what was measured, jaxstack's figure, and the other way's with the ratio."""
+
+import random
+import shutil
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.request import urlopen
+
+from benchmarks import ways
+from benchmarks.bench import median, shell
+from support import services
+from support.index import Index
+from support.project import CHECKOUT, JAXSTACK, Folder
+
+RATE = 50_000_000
+IMPORTS = "import jax, flax.nnx, optax, orbax.checkpoint"
+
+
+def versus(what, ours, name, theirs):
+    return what, f"{ours:.2f} s", f"{name}: {theirs:.2f} s", f"{theirs / ours:.2f}x"
+
+
+def sizes(what, ours, name, theirs):
+    return what, f"{ours / 1e6:.1f} MB", f"{name}: {theirs / 1e6:.1f} MB", f"{ours / theirs - 1:+.1%}"
+
+
+def variant(bench, subject, name, setting):
+    """The subject's project with one more line in its matrix."""
+    folder = Folder(shutil.copytree(subject.folder.root, bench.top / name), bench.cache)
+    folder.write("stacks.yaml", (folder.root / "stacks.yaml").read_text() + setting + "\n")
+    return folder
+
+
+def peak_memory(folder, *arguments):
+    """Seconds, and the most that the command and its children held at once, sampled every 50 ms."""
+    peak, started = 0, time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+    with subprocess.Popen([JAXSTACK, *arguments], cwd=folder.root, env=folder.env, **quiet) as child:
+        while child.poll() is None:
+            listing = subprocess.run(["ps", "-o", "rss=", "-s", str(child.pid)], capture_output=True).stdout
+            peak = max(peak, sum(map(int, listing.split())) * 1024)
+            time.sleep(0.05)
+    assert child.returncode == 0
+    return time.perf_counter() - started, peak
+
+
+def cold(bench, name, installers=(), docker_runs=1):
+    subject, what = bench.subject(name), f"{name}, empty layer cache, to pushed"
+    ours = ways.jaxstack(bench, subject)
+    size = bench.pushed(subject, subject.stack)
+    yield versus(what, ours, "zstd pipeline", ways.zstd_pipeline(bench, subject))
+    for installer in installers:
+        yield versus(
+            what, ours, f"Docker with {installer}", ways.docker(bench, subject, installer, docker_runs)
+        )
+    if installers:
+        yield sizes(f"{name}, pushed above the base", size, "Docker", bench.pushed(subject, "docker"))
+    bench.forget(subject)
+    _, peak = peak_memory(subject.folder, "build", "--no-test", subject.stack)
+    yield f"{name}, peak memory", f"{peak / 1e6:.0f} MB", "", ""
+
+
+def cpu(bench):
+    yield from cold(bench, "cpu", ("pip", "uv"), bench.runs)
+    subject = bench.subject("cpu")
+    subject.folder.run("export", subject.stack, "--docker", env=bench.docker.env)
+    command = ["/opt/venv/bin/python", "-c", IMPORTS]
+    ours, theirs = (
+        median(
+            lambda image=image: bench.docker("run", "--rm", "--network=none", image, *command), 3 * bench.runs
+        )
+        for image in (f"jaxstack:{subject.stack}", f"{bench.repository}:docker")
+    )
+    yield versus("a container imports jax, nnx, optax, orbax", ours, "Docker's image", theirs)
+
+
+def cuda12(bench):
+    yield from cold(bench, "cuda12", ("uv",))
+    subject = bench.subject("cuda12")
+    theirs = bench.pushed(subject, "docker")
+    bench.docker("system", "prune", "-af")
+    zstd = variant(bench, subject, "zstd", "compression: zstd").image(subject.stack)
+    yield sizes("cuda12, `compression: zstd`", zstd.size - subject.base.size, "Docker", theirs)
+    bench.upload(zstd, "ours-zstd")
+    with services.containerd() as ctr:
+
+        def pull(tag):
+            def before(run):
+                shell(f"{ctr} images ls -q | xargs -r {ctr} images rm --sync")
+
+            return median(
+                lambda: shell(f"{ctr} images pull --plain-http {bench.repository}:{tag}"), 1, before
+            )
+
+        yield versus("containerd pulls and unpacks that", pull("ours-zstd"), "Docker's image", pull("docker"))
+
+
+def assembly(bench):
+    subject = bench.subject("cuda12")
+    ours = median(
+        lambda: subject.folder.run("build", "--no-test", subject.stack),
+        bench.runs,
+        lambda run: bench.forget(subject),
+    )
+    theirs = median(
+        lambda: shell(ways.uv_install(bench, subject)), bench.runs, lambda run: ways.remove_install(bench)
+    )
+    yield versus("cuda12, assembled only", ours, "bare uv pip install", theirs)
+
+
+def maxtext(bench):
+    yield from cold(bench, "maxtext")
+
+
+def one_pin(bench):
+    """Both sides keep their caches, and the registry has the image from before the change."""
+    subject = bench.subject("cuda12")
+    changed = variant(bench, subject, "pin", "dates: {humanize: 2025-01-01}")
+    subject.folder.run("build", subject.stack)
+    subject.folder.shell(subject.stack, "true")
+    log = changed.run("build", subject.stack).stderr
+    staged = bench.staged(changed, subject.stack)
+    new = set(staged.image.layers) - set(subject.image.layers)
+    bench.fresh_registry(subject)
+    ways.build_and_push(bench, subject)
+    shell(f"cp -al {bench.top}/registry/data {bench.top}/before")
+    had = bench.in_registry()
+
+    def before(run):
+        shell(f"cd {bench.top}; rm -r registry/data; cp -al before registry/data")
+        for layer in new:
+            changed.open().store.path(layer.digest).unlink()
+
+    ours = median(lambda: ways.build_and_push(bench, staged), bench.runs, before)
+    share = (bench.in_registry() - had) / staged.image.size
+    shutil.rmtree(bench.top / "before")
+    ways.remove_install(bench)
+    shell(ways.uv_install(bench, staged, warm=True))
+    yield versus(
+        "cuda12, one small pin changed, to pushed",
+        ours,
+        "zstd pipeline",
+        ways.zstd_pipeline(bench, staged, warm=True),
+    )
+    yield "the share of that image uploaded", f"{share:.2%}", "", ""
+    unpacked = [line.strip().split(" (")[0] for line in log.splitlines() if "unpacking" in line]
+    yield "its checks", unpacked[0] if unpacked else "nothing to unpack", "", ""
+
+
+def second_device(bench):
+    first, second = bench.subject("cpu"), bench.subject("cuda12")
+    bench.fresh_registry(first)
+    bench.forget(second)
+    ways.build_and_push(bench, first)
+    had = bench.in_registry()
+    log = second.folder.run("build", "--no-test", second.stack).stderr
+    ways.build_and_push(bench, second)
+    own = sum(layer.size for layer in set(second.image.layers) - set(first.image.layers))
+    extra = len(second.folder.pins(second.stack)) - len(first.folder.pins(first.stack))
+    yield "cuda12 after cpu", log.split("making ")[1].split(" (")[0], f"{extra} wheels are not shared", ""
+    yield sizes("uploaded for it", bench.in_registry() - had, "its own layers", own)
+
+
+def idle(bench):
+    subject = bench.subject("cpu")
+    subject.folder.run("build", subject.stack)
+    for command in (
+        f"make -C {CHECKOUT} image STACK={subject.stack}",
+        f"{JAXSTACK} list",
+        f"{JAXSTACK} --help",
+    ):
+        seconds = median(lambda line=command: shell(line, cwd=subject.folder.root, env=subject.folder.env), 9)
+        yield (
+            f"nothing changed: `{command.replace(JAXSTACK, 'jaxstack').replace(f' -C {CHECKOUT}', '')}`",
+            f"{seconds:.2f} s",
+            "",
+            "",
+        )
+
+
+def download(bench):
+    subject, turn, due = bench.subject("cuda12"), threading.Lock(), [0.0]
+
+    def throttled(request):
+        if not request.path.endswith(".whl"):
+            return False
+        path = index.folder / request.path.rpartition("/")[2]
+        request.reply(200, headers={"Content-Length": path.stat().st_size})
+        with path.open("rb") as file, suppress(OSError):
+            while chunk := file.read(1 << 19):
+                with turn:
+                    due[0] = until = max(due[0], time.monotonic() - 0.05) + len(chunk) / RATE
+                time.sleep(max(0, until - time.monotonic()))
+                request.wfile.write(chunk)
+        return True
+
+    def fetch(path):
+        with urlopen(index.url.replace("simple", f"files/{path.name}")) as response:
+            while response.read(1 << 20):
+                pass
+
+    def before(run):
+        bench.forget(subject, "artifacts")
+        for path in paths:
+            next(bench.cache.glob(f"downloads/*/{path.name}")).unlink()
+
+    with closing(Index(subject.wheels)) as index, ThreadPoolExecutor(8) as pool:
+        paths, index.fault = list(subject.wheels.glob("*.whl")), throttled
+        for path in paths:
+            index.add_file(path.name.split("-")[0].lower().replace("_", "-"), path)
+        folder = Folder(subject.folder.root, bench.cache, index)
+        ours = median(lambda: folder.run("build", "--no-test", subject.stack), 1, before)
+        alone = median(lambda: list(pool.map(fetch, paths)), 1)
+    yield (
+        "cuda12 with downloads held to 50 MB/s",
+        f"{ours:.1f} s",
+        f"the download alone: {alone:.1f} s",
+        f"{ours / alone:.2f} of it",
+    )
+
+
+def scale(bench):
+    for factor in (1, 10):
+        with closing(Index(bench.top / f"index-{factor}")) as index:
+            index.add_jax()
+            salt, names = random.random(), [f"lib{number}" for number in range(200 * factor)]
+            for name in names:
+                index.add(
+                    name,
+                    "1.0",
+                    {f"{name}/m{n}.py": f"def f(x):\n    return x + {salt}\n" * 50 for n in range(10)},
+                )
+            folder = Folder(bench.top / f"wide-{factor}", bench.cache, index)
+            folder.matrix(f"packages: {names}\ndevices: [cpu]\njax: 1.0.0")
+            for command in (["lock"], ["build", "--no-test"]):
+                seconds, peak = peak_memory(folder, *command)
+                yield (
+                    f"`{command[0]}`, {len(names):,} small wheels",
+                    f"{seconds:.2f} s, {peak / 1e6:.0f} MB",
+                    "",
+                    "",
+                )
+            folder = Folder(bench.top / f"long-{factor}", bench.cache, index)
+            workloads = {f"w{number}": {"stacks": "*"} for number in range(22 * factor - 1)}
+            folder.matrix(f"packages: {names[:40]}\ndevices: [cpu]\njax: 1.0.0\nworkloads: {workloads}")
+            for command in (["lock"], ["render", "--check"], ["list"]):
+                seconds, peak = peak_memory(folder, *command)
+                yield (
+                    f"`{' '.join(command)}`, {22 * factor} stacks",
+                    f"{seconds:.2f} s, {peak / 1e6:.0f} MB",
+                    "",
+                    "",
+                )
+
+
+def commands(bench):
+    """The other commands, on a small image and a large one."""
+    for name in ("cpu", "cuda12"):
+        subject, out = bench.subject(name), Path(bench.top / "out")
+        subject.folder.shell(subject.stack, "true")
+        for command in (["test"], ["run", "--", "true"], ["export", "--oci", out], ["export", "--tar", out]):
+            seconds, _ = peak_memory(subject.folder, command[0], subject.stack, *command[1:])
+            shell(f"rm -rf {out}")
+            yield (
+                f"`{' '.join(map(str, command[:3])).replace(f' {out}', '')}`, {name}",
+                f"{seconds:.2f} s",
+                "",
+                "",
+            )
+
+
+CASES = {
+    case.__name__.replace("_", "-"): case
+    for case in (idle, cpu, cuda12, assembly, maxtext, one_pin, second_device, download, scale, commands)
+}

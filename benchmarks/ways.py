@@ -1,0 +1,76 @@
+"""Each way from wheels on disk to a pushed image. All check hashes and compile bytecode."""
+
+import shutil
+
+from uv import find_uv_bin
+
+from benchmarks.bench import median, shell
+
+UV_INSTALL = "pip install --quiet --no-config --no-deps --require-hashes --compile-bytecode -r wheels.txt"
+DOCKER_STEPS = {
+    "uv": "python3.12 -m venv --without-pip /opt/venv"
+    f" && ./uv {UV_INSTALL} --no-cache --python /opt/venv/bin/python",
+    "pip": "python3.12 -m venv /opt/venv"
+    " && /opt/venv/bin/pip install --quiet --no-cache-dir --no-deps --require-hashes -r wheels.txt",
+}
+
+
+def build_and_push(bench, subject):
+    subject.folder.run("build", "--no-test", subject.stack)
+    subject.folder.run("push", subject.stack, "--registry", bench.repository)
+
+
+def jaxstack(bench, subject):
+    def before(run):
+        bench.fresh_registry(subject)
+        bench.forget(subject)
+
+    return median(lambda: build_and_push(bench, subject), bench.runs, before)
+
+
+def uv_install(bench, subject, *, warm=False):
+    """A command that installs into root/. With `warm`, uv keeps its cache of unpacked wheels."""
+    uv, venv = find_uv_bin(), bench.top / "root/opt/venv"
+    cache = f"--cache-dir {bench.top}/uv-cache" if warm else "--no-cache"
+    install = f"TMPDIR={bench.top} {uv} {UV_INSTALL} {cache} --python {venv}"
+    return f"cd {subject.wheels}; {uv} venv --quiet --python {bench.python} {venv}; {install}"
+
+
+def remove_install(bench):
+    shutil.rmtree(bench.top / "root", ignore_errors=True)
+    (bench.top / "layer.tar.zst").unlink(missing_ok=True)
+
+
+def zstd_pipeline(bench, subject, *, warm=False):
+    def before(run):
+        bench.fresh_registry(subject)
+        remove_install(bench)
+
+    layer, repository = bench.top / "layer.tar.zst", bench.repository
+    script = f"""{uv_install(bench, subject, warm=warm)}
+        tar -C {bench.top}/root -c opt | zstd -q -T0 -o {layer}
+        {bench.crane} append --base {repository}:base --new_layer {layer} --new_tag {repository}:zstd"""
+    return median(lambda: shell(script), bench.runs, before)
+
+
+def docker(bench, subject, installer, runs):
+    """BuildKit, with the base pulled and the wheels already sent to the daemon."""
+    # Debian's client has BuildKit built in; newer ones need a plugin for it.
+    environment = bench.docker.env | {"DOCKER_BUILDKIT": "1", "PATH": "/usr/bin:/bin"}
+    tag = f"{bench.repository}:docker"
+    shutil.copy(find_uv_bin(), subject.wheels / "uv")
+
+    def build(step):
+        lines = f"FROM {bench.repository}:base\nRUN --mount=target=/wheels cd /wheels && {step}\n"
+        shell(f"docker build -q --network=none -t {tag} -f - {subject.wheels}", input=lines, env=environment)
+
+    def before(run):
+        bench.fresh_registry(subject)
+        shell(f"docker system prune -af; docker pull {bench.repository}:base", env=environment)
+        build("true")
+
+    def work():
+        build(DOCKER_STEPS[installer])
+        shell(f"docker push {tag}", env=environment)
+
+    return median(work, runs, before)
