@@ -87,6 +87,15 @@ def test_lists_that_break_their_own_requirements_are_taken_as_they_are(tiny, ind
     assert result.stdout.endswith("stopped after 3 s\nbad.txt passes with: other==1\n")
 
 
+def test_an_index_without_upload_times_is_bisected_by_version(tiny, index):
+    for version in "123":
+        index.add_jax(f"{version}.0.0", day=None)
+        index.add("lib", version, day=None)
+    tiny.matrix(TINY).write("good.txt", "jax==1.0.0\njaxlib==1.0.0\nlib==1")
+    tiny.write("bad.txt", "jax==3.0.0\njaxlib==3.0.0\nlib==3")
+    assert "culprit: lib 2 -> 3\n" in bisect(tiny, "assert v('lib') < '3'").stdout
+
+
 @pytest.mark.parametrize(
     ("script", "options", "words"),
     [

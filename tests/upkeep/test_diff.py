@@ -27,7 +27,7 @@ def test_a_download_counts_missing_blobs_or_all_above_the_first_difference():
 
 
 def test_lock_files_compare_with_no_matrix_and_no_index(tiny, index):
-    tiny.write("a.txt", "jax==1.0.0\nMy_Lib==1\nold==1\n")
+    (tiny.root / "a.txt").write_text("--prefer-binary\njax==1.0.0\nMy_Lib==1\nold==1\n", "utf-16")
     (tiny.root / "b.txt").write_bytes(b"\xef\xbb\xbfjax==1.0.0\r\nmy-lib==2  # newer\r\nnew==3\r\n")
     found = tiny.json("diff", "a.txt", "b.txt", "--packages-only")
     assert [tuple(change.values()) for change in found["packages"]] == [

@@ -79,3 +79,11 @@ def test_a_shared_date_may_not_take_another_stack_back(tiny, index, snapshot):
     error = tiny.run("lock", "jax1.0.0-cpu-job", "-P", "lib==2", status=2).stderr
     assert "jax2.0.0-cpu-job would share the new date, which moves lib 3 -> 2" in error
     assert snapshot(tiny.root) == before
+
+
+def test_a_dockerfile_that_was_edited_by_hand_stops_it_before_anything_is_written(project, snapshot):
+    project.write("images/jax1.0.0-cuda12/Dockerfile", "FROM mine\n")
+    before = snapshot(project.root)
+    error = project.run("lock", "-P", "lib", status=2).stderr
+    assert "images/jax1.0.0-cuda12/Dockerfile was edited by hand" in error
+    assert snapshot(project.root) == before

@@ -142,8 +142,9 @@ class _Search:
             # What a new version brings along, or no longer needs, goes with it.
             changed = tuple(change for change in changed if change.before and change.after)
         new = [gap.bad.pins[change.name] for change in changed if change.after]
-        error = self.command.run("", self.like, gap.bad.pins).reason
-        return Fault(changed, sets.day_of(self.span.downloads, new) or None, error)
+        failure = self.command.known(self.like, gap.bad.pins)
+        assert failure, "a gap's ends have been run"
+        return Fault(changed, sets.day_of(self.span.downloads, new) or None, failure.reason)
 
     def _release(self, gap: _Gap) -> _Gap:
         if not (gap.good.jax and gap.bad.jax) or gap.good.jax == gap.bad.jax:

@@ -44,14 +44,16 @@ class Command:
 
     def run(self, label: str, like: Stack, pins: Pins | None, *, required: bool = False) -> Trial:
         """A set that does not resolve (None) or does not build is skipped, unless it is `required`."""
-        key = key_of(like.name, like.python, pins and changes.versions(pins))
-        if pins and key in self._known:
-            return self._known[key]
+        if pins and (known := self.known(like, pins)):
+            progress.say(f"  {known.result}  {label} (the same packages as before)")
+            return known
         started = time.monotonic()
         trial = Trial(label, "skip", "does not resolve")
         if pins:
             try:
-                trial = self._known[key] = self._judge(label, mending(lambda: self._outcome(like, pins)))
+                trial = self._known[_key(like, pins)] = self._judge(
+                    label, mending(lambda: self._outcome(like, pins))
+                )
             except JaxstackError as error:
                 if required:
                     raise
@@ -60,6 +62,9 @@ class Command:
         seconds = f" ({time.monotonic() - started:.0f} s)" if pins else ""
         progress.say(f"  {trial.result}  {label}{seconds}{f': {trial.reason[:160]}' if trial.reason else ''}")
         return trial
+
+    def known(self, like: Stack, pins: Pins) -> Trial | None:
+        return self._known.get(_key(like, pins))
 
     def _outcome(self, like: Stack, pins: Pins) -> Outcome:
         with trials.quietly():
@@ -76,6 +81,10 @@ class Command:
             reason = f"stopped after {self.job.timeout:g} s"
         other = self.error is not None and self.error not in outcome.stdout + outcome.stderr
         return Trial(label, "skip" if other or outcome.status == SKIP_STATUS else "fail", reason, output)
+
+
+def _key(like: Stack, pins: Pins) -> str:
+    return key_of(like.name, like.python, changes.versions(pins))
 
 
 def _last_words(output: str) -> str:

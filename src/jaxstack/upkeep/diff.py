@@ -124,7 +124,7 @@ def _ask(project: Project, subject: Subject, image: Image, job: Job) -> Any:
         return json.loads(outcome.stdout)
     except ValueError:
         reason = "it ran out of time" if outcome.status is None else process.tail(outcome.stderr, 8)
-        raise JaxstackError(
+        raise (InputError if outcome.status == InputError.exit_status else JaxstackError)(
             f"`{' '.join(job.command[:2])}` gave no answer in {subject.name}: {reason}"
         ) from None
 

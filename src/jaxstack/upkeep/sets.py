@@ -75,12 +75,12 @@ class Span:
         if jax:
             release = releases.describe(self.downloads, jax, "jaxstack bisect")
             earliest, latest = sorted([self.good.day, self.bad.day])
-            day = day or min(max(release.default_date(), earliest), latest)
+            day = day or (min(max(release.default_date(), earliest), latest) if release.day else latest)
             plugins = [each for each in DEVICES.values() if each.plugins and each.plugins[0] in self._ranges]
             own = [f"{each.plugins[0]}{release.plugin(each) or ''}" for each in plugins]
             requirements = [f"jax=={jax}", *own, *requirements]
             days |= dict.fromkeys(JAX_FAMILY & set(days), latest)
-        assert day
+        day = day or releases.today().isoformat()
         pins = self._resolve(requirements, limits, day, {name: max(each, day) for name, each in days.items()})
         return Point(pins, day) if pins else None
 
@@ -98,7 +98,7 @@ class Span:
         """`start` with those changes, and as few others as they force."""
         pins = self._applied(start.pins, steps)
         forced = {change.name for step in steps for change in step}
-        # Without their requirers' word, the libraries could drag jax along.
+        # A library may give way, but jax stays unless it is the one that is pinned.
         fixed = forced | JAX_FAMILY
         requirements = [pin.requirement if name in fixed or pin.url else name for name, pin in pins.items()]
         if self._ends_resolve and forced <= set(pins):
@@ -119,6 +119,12 @@ class Span:
     def _ends_resolve(self) -> bool:
         """A lock file may break its own requirements. Then no mixture is held to them either."""
         return all(self._exactly(end.pins) for end in (self.good, self.bad))
+
+    @cached_property
+    def _undated(self) -> set[str]:
+        """The packages for which the index gives no upload time. They are chosen by version alone."""
+        pins = [pin for end in (self.good, self.bad) for pin in end.pins.values() if not pin.url]
+        return {pin.name for pin in pins if not day_of(self.downloads, [pin])}
 
     def _released(self, name: str, version: Version) -> str:
         return day_of(self.downloads, [Pin(name, str(version))])
@@ -152,7 +158,7 @@ class Span:
     ) -> dict[str, Pin] | None:
         day = day or releases.today().isoformat()
         own = {name: each for name, each in (dates or {}).items() if each != day}
-        own |= {name: each for name, each in self.inputs.dates.items() if each == values.ANY_DATE}
+        own |= dict.fromkeys(self._undated, values.ANY_DATE)
         inputs = replace(
             self.inputs, as_of=day, requirements=tuple(requirements), constraints=tuple(limits), dates=own
         )

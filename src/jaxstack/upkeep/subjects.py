@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
+from pip._internal.exceptions import PipError
+from pip._internal.req import req_file
 
 from jaxstack import parallel, progress
 from jaxstack.cache import key_of
@@ -59,10 +61,21 @@ def names_a_stack(name: str) -> bool:
     return not (Path(name).is_file() or "/" in name or name.endswith((".txt", ".lock")))
 
 
+def _read(path: Path) -> Lock:
+    """Decoded as pip would. Options such as --index-url are passed over."""
+    advice = "A lock file has lines such as jax==0.7.0."
+    try:
+        _, text = req_file.get_file_content(str(path), None)  # type: ignore[arg-type]
+    except (PipError, UnicodeError) as error:
+        raise InputError(f"{path}: {error}. {advice}") from None
+    lines = ["" if line.startswith(("--", "-i ", "-f ")) else line for line in text.splitlines()]
+    if not (lock := format.parse("\n".join(lines), str(path), advice)).pins:
+        raise InputError(f"{path} pins no package. {advice}")
+    return lock
+
+
 def _of_file(project: Project, path: Path, beside: Stack | None, python: str | None) -> Subject:
-    lock = format.read(path)
-    if not lock.pins:
-        raise InputError(f"{path} pins no package. A lock has lines such as jax==0.7.0.")
+    lock = _read(path)
     if not beside:
         device = next(
             (each for each in DEVICES.values() if set(each.plugins) & set(lock.pins)), DEVICES["cpu"]

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 
-from jaxstack import atomic, matrix, spec
+from jaxstack import atomic, matrix, render, spec
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.index.downloads import Downloads
@@ -19,6 +19,7 @@ from jaxstack.project import Build, Project, mending
 from jaxstack.runtime import Mount
 
 WORKSPACE = "/workspace"
+_RENDERED = {*spec.GENERATED, *spec.STAGED} - {"requirements.txt", "base.txt"}
 
 
 def workspace(*, writable: bool = False) -> Mount:
@@ -50,7 +51,7 @@ def aside(cache: Cache, path: Path, stacks: Iterable[Stack]) -> Iterator[Project
             parent = stack.parent and move(stack.parent)
             moved[stack.name] = replace(stack, aside=scratch, parent=parent)
             if stack.folder.is_dir():
-                shutil.copytree(stack.folder, scratch / stack.name, ignore=lambda *_: spec.STAGED)
+                shutil.copytree(stack.folder, scratch / stack.name, ignore=lambda *_: _RENDERED)
         return moved[stack.name]
 
     with cache.scratch() as scratch:
@@ -81,14 +82,15 @@ def adopt(trial: Project, before: bytes, after: bytes) -> None:
     """Make a trial's locks the project's own, and change the matrix's text from `before` to `after`."""
     path = trial.matrix.path
     locked = [stack for stack in trial.matrix.stacks.values() if trial.lock_state(stack) == "current"]
-    for stack in locked:
-        trial.render(stack, quiet=True)  # A hand-edited Dockerfile is an error, before anything is written.
+    for stack in trial.matrix.stacks.values():
+        render.refuse_hand_edits(replace(stack, aside=None))
     if path.read_bytes() != before:
         raise JaxstackError(f"{path} was changed meanwhile, and is left as it is. Run the command again.")
     for stack in locked:
-        for file in (locker.path_of(stack), baseimage.path_of(stack)):
-            if file.exists():
-                atomic.write(replace(stack, aside=None).folder / file.name, file.read_bytes())
+        own = replace(stack, aside=None)
+        atomic.write(locker.path_of(own), str(trial.locker.stored(stack)).encode())
+        if baseimage.path_of(stack).exists():
+            atomic.write(baseimage.path_of(own), baseimage.path_of(stack).read_bytes())
     atomic.write(path, after)
     project = Project(matrix.load(path), trial.cache)
     for name in trial.matrix.stacks:

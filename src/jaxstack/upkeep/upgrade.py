@@ -129,7 +129,9 @@ def _newest(project: Project, stack: Stack, lock: Lock, wanted: Wanted) -> list[
     for pin in (pins[name] for name in wanted if name in pins):
         newest = max(releases.published(downloads.index, pin.name), default=Version(pin.version))
         if not wanted[pin.name] and newest > Version(pin.version):
-            progress.say(f"{stack.name}: {pin.name} {newest} is out, but does not fit the other pins")
+            progress.say(
+                f"{stack.name}: {pin.name} {newest} is out, but does not fit the requirements and other pins"
+            )
         if pin.version != lock.pins[pin.name].version:
             filename = downloads.choose(pin).filename
             days = [file.uploaded for file in downloads.index.files(pin.name) if file.filename == filename]

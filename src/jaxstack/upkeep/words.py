@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from jax_doctor.results import Report
 from jaxstack import progress
@@ -19,7 +20,9 @@ def addition(result: Addition, path: str) -> Iterator[str]:
         yield f"{path} has jax {result.jax} already."
     elif result.status == "failed":
         best = nearest(result.attempts)
-        yield f"jax {result.jax} {best}:\n{Report(best.failures).table()}\n"
+        # A check's fix is for the image that it ran in, which is gone.
+        failures = Report(tuple(replace(failure, fix="") for failure in best.failures))
+        yield f"jax {result.jax} {best}:\n{failures.table()}\n"
         blame = f" The culprit is {', '.join(result.culprits)}." if result.culprits else ""
         yield f"Nothing that was tried passes, so {path} is unchanged.{blame}"
     else:
