@@ -118,7 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
         return True
 
     def forward(self):
-        kept = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
+        names = [name for name in ("Accept", "Content-Type") if name in self.headers]
+        kept = {name: ", ".join(self.headers.get_all(name)) for name in names}
         answer = self.server.origin.request(self.command, self.path, self.body, kept)
         if answer[0] == 201 and "/manifests/" in self.path and self.server.referrers is not None:
             manifest = json.loads(self.body)

@@ -100,7 +100,10 @@ def test_two_pods_stop_on_sigterm(docker, jobset):
             ) as log:
                 assert any("w = 0.600" in line for line in log.stdout)
                 log.terminate()
-        docker("kill", "--signal=TERM", *names)
+        # The coordinator goes last, as jax aborts a process that loses it.
+        docker("kill", "--signal=TERM", names[1])
+        docker("wait", names[1], timeout=120)
+        docker("kill", "--signal=TERM", names[0])
         assert docker("wait", *names, timeout=120).stdout.split() == ["143", "143"]
 
 

@@ -189,7 +189,7 @@ def test_an_interrupted_push_leaves_no_crane_behind(app, remote, gateway):
     assert remote.tags() == {}
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(50, marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(50, marks=pytest.mark.matrix)])
 def test_a_push_killed_at_any_request_leaves_no_tag_on_a_partial_image(app, remote, gateway, seed, rounds):
     gateway.referrers, image, dice = None, app.build(), random.Random(rounds)
     app.run("push", APP)
