@@ -125,6 +125,15 @@ def test_a_fault_in_the_settings_is_not_blamed_on_a_package(tiny, index):
 
 
 @pytest.mark.matrix
+def test_trials_run_under_docker_too(tiny, index, docker):
+    add_versions(index, lib=3)
+    locks(tiny, ["lib==1"], ["lib==3"])
+    result = bisect(tiny, "assert v('lib') < '3'", env=docker.env | {"JAXSTACK_RUNTIME": "docker"})
+    assert result.stdout.endswith("passes with: lib==2\n")
+    assert len(docker("images", "--quiet", "jaxstack-cache").stdout.split()) >= 3
+
+
+@pytest.mark.matrix
 def test_a_removed_api_is_found_among_real_releases(tmp_path, cache):
     folder = Folder(tmp_path, cache)
     folder.run("init")

@@ -59,7 +59,7 @@ def bisect(command: Command, good: Subject, bad: Subject) -> Finding:
         ends.append(Point(pins, subject.lock.as_of or sets.day_of(downloads, pins.values())))
     if not (count := len(changes.of_pins(ends[0].pins, ends[1].pins))):
         raise InputError(f"{good.name} and {bad.name} have the same packages. See `jaxstack diff`.")
-    progress.say(f"{count} packages differ")
+    progress.say(f"{count} packages differ" if count > 1 else "one package differs")
     error = _check_ends(command, good, bad, _Gap(*ends))
     span = Span(downloads, project.locker.inputs(like), *ends)
 
