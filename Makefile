@@ -39,7 +39,7 @@ render: $(READY) ## write the Dockerfiles
 
 test: lint ## lint, then run the tests
 	@scripts/system-tools.sh test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 test-matrix: $(DEV) ## the slow tests: every shipped stack and example
 	@scripts/system-tools.sh test

@@ -1,9 +1,9 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 
+from jaxstack.cache import Cache
 from support import services
 from support.index import Index
 from support.project import Folder
@@ -11,13 +11,12 @@ from support.project import Folder
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
-    """One cache for the run, so that Debian is set up once. JAXSTACK_TEST_CACHE keeps it between runs."""
-    if kept := os.environ.get("JAXSTACK_TEST_CACHE"):
-        yield Path(kept).resolve() / "cache"
-        return
-    folder = tmp_path_factory.mktemp("shared")
-    yield folder / "cache"
-    shutil.rmtree(folder)
+    """One cache for all workers, so that Debian is set up once. JAXSTACK_TEST_CACHE keeps it between runs."""
+    top = tmp_path_factory.getbasetemp()
+    top = top.parent if "PYTEST_XDIST_WORKER" in os.environ else top
+    folder = Path(os.environ.get("JAXSTACK_TEST_CACHE") or top / "shared").resolve() / "cache"
+    with Cache(folder).in_use():
+        yield folder
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The Docker engine, registry bases, and Dockerfiles that others build."""
 
+import json
 import shutil
 
 import pytest
@@ -81,6 +82,7 @@ def test_both_engines_give_the_same_files_and_configuration(with_pip):
 def test_steps_and_templates_run_on_the_cached_layers_and_are_checked_in_a_container(tiny, docker):
     tiny.env |= docker.env
     plain = tiny.matrix(TINY).image(CPU)
+    step = "python -c 'import jax'\necho \"$VIRTUAL_ENV\" > /step; rm /usr/bin/curl"
     tiny.write(f"images/{CPU}/extra.txt", "from the context\n")
     tiny.write(
         "own.j2",
@@ -88,7 +90,7 @@ def test_steps_and_templates_run_on_the_cached_layers_and_are_checked_in_a_conta
     )
     tiny.matrix(
         TINY,
-        'template: own.j2\nrun: ["python -c \'import jax\'\\necho \\"$VIRTUAL_ENV\\" > /step; rm /usr/bin/curl"]',
+        f"template: own.j2\nrun: [{json.dumps(step)}]",
     )
     log = tiny.run("build", status=1).stderr
     assert "with the docker engine, for `run` steps" in log

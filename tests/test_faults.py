@@ -28,7 +28,9 @@ def origin(tmp_path_factory, cache):
     modules = {f"big/m{number}.py": f"def f(x):\n    return x + {number}\n" * 200 for number in range(80)}
     index.add("big", "1.0", {"big/data": random.Random(0).randbytes(8 << 20), **modules})
     folder = (
-        Folder(top / "project", cache, index).matrix(TINY, "packages: [big]\n").with_own_cache(top / "cache")
+        Folder(top / "project", cache, index)
+        .matrix(TINY, "packages: [big]\n")
+        .with_own_cache(top / "cache", CPU)
     )
     yield index, folder, folder.image(CPU)
     index.close()
@@ -98,11 +100,14 @@ def test_a_build_killed_anywhere_leaves_whole_files_and_finishes_next_time(cold,
 
 def test_four_builds_at_once_with_prune_running(cold):
     _, folder, image = cold
+    folder.shell(CPU, "true")
+    forget(folder)
+    limit = folder.json("prune")["after"] + 1_000_000  # too little for what the builds add
     with ThreadPoolExecutor(5) as pool:
         builds = [
             pool.submit(folder.shell, CPU, "python -c 'import big.m7; print(big.m7.f(1))'") for _ in range(4)
         ]
-        pruned = pool.submit(lambda: [folder.run("prune", "--max-size=160MB") for _ in range(3)])
+        pruned = pool.submit(lambda: [folder.run("prune", f"--max-size={limit}B") for _ in range(3)])
     assert [build.result() for build in builds] == ["8\n"] * 4
     assert pruned.result()
     assert folder.image(CPU) == image
@@ -127,8 +132,8 @@ def test_damage_in_the_cache_is_mended(origin, what, how):
     elif what == "unpacked":
         damage(next(unpacked.rglob("data")), how)
     else:
-        for record in folder.cache.glob("records/[!b]*/*"), folder.cache.glob("records/builds/*"):
-            for path in record:
+        for kind in ("artifacts", "builds", "layers"):
+            for path in folder.cache.glob(f"records/{kind}/*"):
                 damage(path, how)
     assert folder.shell(CPU, read) == expected
     assert folder.json("list")[0]["digest"] == image.digest
@@ -143,15 +148,16 @@ def test_a_damaged_blob_is_never_exported(origin, tmp_path):
     assert (tmp_path / "oci/blobs" / layer.digest.replace(":", "/")).read_bytes() == whole
 
 
-def test_a_full_disk_is_named_and_loses_nothing(cold):
+def test_a_full_disk_is_named_and_loses_nothing(cold, tmp_path):
     _, folder, image = cold
-    small = ["bwrap", "--dev-bind", "/", "/", "--size", str(4 << 20), "--tmpfs", folder.cache / "scratch"]
-    result = subprocess.run(
-        [*small, JAXSTACK, "build"], cwd=folder.root, env=folder.env, capture_output=True, text=True
-    )
+    script = """mount -t tmpfs -o size=4m none "$1"; mkdir "$1/upper" "$1/work"
+        mount -t overlay -o "lowerdir=$2,upperdir=$1/upper,workdir=$1/work" none "$2"
+        "$3" build --no-test || { mount -o remount,size=100m "$1"; "$3" build --no-test; exit 1; }"""
+    command = ["unshare", "--mount", "sh", "-ec", script, "sh", tmp_path, folder.cache, JAXSTACK]
+    result = subprocess.run(command, cwd=folder.root, env=folder.env, capture_output=True, text=True)
     assert (result.returncode, "Traceback" in result.stderr) == (1, False)
     assert "No space left on device. `jaxstack prune`" in result.stderr
-    assert folder.image(CPU) == image
+    assert image.digest in result.stdout
 
 
 @pytest.mark.parametrize(

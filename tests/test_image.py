@@ -84,12 +84,13 @@ def test_a_layout_keeps_its_other_tags(tiny, tmp_path):
 def test_the_digest_is_the_same_from_another_cache_folder_umask_and_core_count(shipped, tmp_path, cache):
     other = type(shipped)(tmp_path / "ailleurs é", cache)
     other.matrix(
-        "packages: [flax, optax, orbax-checkpoint, chex, grain]\n", "devices: [cpu]\njax: {0.7.0: {as_of: 2025-08-09}}\n"
+        "packages: [flax, optax, orbax-checkpoint, chex, grain]\n",
+        "devices: [cpu]\njax: {0.7.0: {as_of: 2025-08-09}}\n",
     )
     other.write(
         f"images/{REAL}/requirements.txt", (shipped.root / f"images/{REAL}/requirements.txt").read_text()
     )
-    other = other.with_own_cache(tmp_path / "cache")
+    other = other.with_own_cache(tmp_path / "cache", REAL)
     (other.cache / "downloads").symlink_to(cache / "downloads")
     one_core = [
         "taskset",

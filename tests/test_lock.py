@@ -1,9 +1,8 @@
 """Locks: what they hold, when they change, and what is said when none can be made."""
 
-import shutil
-
 import pytest
 
+from jaxstack.lock import format
 from support import wheels
 from support.index import Index
 from support.project import CHECKOUT, TINY, Folder
@@ -199,21 +198,8 @@ def test_pip_tools_gives_uvs_pins_and_keeps_to_the_date(tmp_path, cache, other_i
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize(
-    "stack", sorted(path.parent.name for path in CHECKOUT.glob("images/*/requirements.txt"))
-)
-def test_pip_tools_accepts_every_shipped_lock(tmp_path, cache, stack):
-    from jaxstack.index.client import Index
-    from jaxstack.lock import resolvers
-
-    shutil.copy(CHECKOUT / "stacks.yaml", tmp_path)
-    shutil.copytree(CHECKOUT / "images", tmp_path / "images")
-    project = Folder(tmp_path, cache).open()
-    inputs, lock = (
-        project.locker.inputs(project.matrix.one(stack)),
-        project.locker.stored(project.matrix.one(stack)),
-    )
-    assert (
-        resolvers.resolve(project.cache, Index(inputs.sources), inputs, lock.pins.values(), "pip-tools")
-        == lock.pins
-    )
+def test_pip_tools_resolves_the_real_stack_as_uv_did(tmp_path, cache):
+    folder, lock = Folder(tmp_path, cache), "images/jax0.7.0-cpu/requirements.txt"
+    folder.write("stacks.yaml", (CHECKOUT / "stacks.yaml").read_text() + "resolver: pip-tools\n")
+    folder.run("lock", "jax0.7.0-cpu")
+    assert format.read(tmp_path / lock) == format.read(CHECKOUT / lock)

@@ -23,7 +23,7 @@ def test_check_says_what_is_stale_and_writes_nothing(tiny):
     assert tiny.run("render", "--check", status=1).stdout == f"{CPU}: stale (Dockerfile)\n"
     assert dockerfile.read_text() == before
     tiny.run("render")
-    assert 'ENV MODE="fast"\n' in dockerfile.read_text()
+    assert '    MODE="fast"\n' in dockerfile.read_text()
 
 
 def test_a_hand_edit_stops_the_build_and_is_kept(tiny):

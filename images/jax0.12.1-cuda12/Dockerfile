@@ -30,25 +30,25 @@ RUN set -eu; mkdir -p /new/jaxstack; \
 FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
-ENV PATH="/opt/venv/bin:/usr/local/nvidia/bin:${PATH}"
-ENV JAXSTACK_DEVICE="cuda12"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
-ENV LD_LIBRARY_PATH="/usr/local/nvidia/lib64:/usr/local/nvidia/lib"
-ENV NVIDIA_DRIVER_CAPABILITIES="compute,utility"
-ENV NVIDIA_VISIBLE_DEVICES="all"
+ENV PATH="/opt/venv/bin:/usr/local/nvidia/bin:${PATH}" \
+    JAXSTACK_DEVICE="cuda12" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv" \
+    LD_LIBRARY_PATH="/usr/local/nvidia/lib64:/usr/local/nvidia/lib" \
+    NVIDIA_DRIVER_CAPABILITIES="compute,utility" \
+    NVIDIA_VISIBLE_DEVICES="all"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.12.1-cuda12\", \"device\": \"cuda12\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\", \"jax-cuda12-plugin\", \"jax-cuda12-pjrt\"]}"]
-LABEL org.opencontainers.image.title="jax0.12.1-cuda12"
-LABEL org.opencontainers.image.version="0.12.1"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="cuda12"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.12.1"
-LABEL jaxstack.package.jax-cuda12-pjrt="0.12.1"
-LABEL jaxstack.package.jax-cuda12-plugin="0.12.1"
-LABEL jaxstack.package.jaxlib="0.12.1"
+LABEL org.opencontainers.image.title="jax0.12.1-cuda12" \
+    org.opencontainers.image.version="0.12.1" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="cuda12" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.12.1" \
+    jaxstack.package.jax-cuda12-pjrt="0.12.1" \
+    jaxstack.package.jax-cuda12-plugin="0.12.1" \
+    jaxstack.package.jaxlib="0.12.1"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: 708c43a2e6c1052f
+# checksum: 55a1fe744fd4c0a7

@@ -30,19 +30,19 @@ RUN set -eu; mkdir -p /new/jaxstack; \
 FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
-ENV PATH="/opt/venv/bin:${PATH}"
-ENV JAXSTACK_DEVICE="tpu"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
+ENV PATH="/opt/venv/bin:${PATH}" \
+    JAXSTACK_DEVICE="tpu" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.12.1-tpu\", \"device\": \"tpu\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\", \"libtpu\"]}"]
-LABEL org.opencontainers.image.title="jax0.12.1-tpu"
-LABEL org.opencontainers.image.version="0.12.1"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="tpu"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.12.1"
+LABEL org.opencontainers.image.title="jax0.12.1-tpu" \
+    org.opencontainers.image.version="0.12.1" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="tpu" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.12.1"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: 63c3d3a564279f7b
+# checksum: a5fe063ec07a1c65

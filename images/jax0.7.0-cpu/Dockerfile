@@ -30,20 +30,20 @@ RUN set -eu; mkdir -p /new/jaxstack; \
 FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
-ENV PATH="/opt/venv/bin:${PATH}"
-ENV JAXSTACK_DEVICE="cpu"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
+ENV PATH="/opt/venv/bin:${PATH}" \
+    JAXSTACK_DEVICE="cpu" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.7.0-cpu\", \"device\": \"cpu\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\"]}"]
-LABEL org.opencontainers.image.title="jax0.7.0-cpu"
-LABEL org.opencontainers.image.version="0.7.0"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="cpu"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.7.0"
-LABEL jaxstack.package.jaxlib="0.7.0"
+LABEL org.opencontainers.image.title="jax0.7.0-cpu" \
+    org.opencontainers.image.version="0.7.0" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="cpu" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.7.0" \
+    jaxstack.package.jaxlib="0.7.0"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: 3611fccae586f780
+# checksum: 964ac3772f4f6651

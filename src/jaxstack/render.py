@@ -5,7 +5,7 @@ import io
 import json
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -49,13 +49,17 @@ def _compiled(template: str) -> "Template":
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"json": json.dumps, "shell": shlex.quote, "word": _word}
+    environment.filters |= {"json": json.dumps, "shell": shlex.quote, "word": _word, "pairs": _pairs}
     return environment.from_string(template)
 
 
 def _word(text: str) -> str:
     """Quote for ENV, LABEL and WORKDIR, which would otherwise expand variables."""
     return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+
+
+def _pairs(values: Mapping[str, str]) -> str:
+    return " \\\n    ".join(f"{name}={_word(value)}" for name, value in values.items())
 
 
 def _sealed(body: str) -> str:

@@ -21,7 +21,7 @@ from jaxstack.matrix.stack import BaseChoice
 from jaxstack.platforms import Platform
 
 TEMPLATE = "Dockerfile.j2"
-MIRRORED_TEMPLATE = "bc8ada2678885f193fbf30b8c02b70f5abc93aca08cc44ec40dfb8539d6de22b"
+MIRRORED_TEMPLATE = "58e0bb12a39a20ed97afe459d94b90d545eaa4bea50b50ca8a826029f8a7b37b"
 """The SHA-256 of the template whose every step the direct engine performs. Any other needs Docker."""
 GENERATED = ("Dockerfile", "requirements.in", "requirements.txt", "base.txt", "files.tar")
 STAGED = ("copied.tar", "projects.tar", ".gitignore")

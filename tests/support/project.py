@@ -70,11 +70,11 @@ class Folder:
         project = self.open()
         return project.built(project.matrix.one(stack)).image
 
-    def with_own_cache(self, folder):
+    def with_own_cache(self, folder, stack):
         """The same project on a new cache that holds nothing but a copy of the base."""
-        self.run("build", "--no-test", "jax*-cpu")
+        self.run("build", "--no-test", stack)
         project = self.open()
-        spec = project.built(project.matrix.one("jax*-cpu")).spec
+        spec = project.built(project.matrix.one(stack)).spec
         target = Cache(folder)
         for layer in project.bases.cached(spec).image.layers:
             Store(target).path(layer.digest).parent.mkdir(parents=True, exist_ok=True)

@@ -21,6 +21,7 @@ _OPTIONS = (
     "--format=tar",
     # Mounting needs privileges that a container lacks, and the emulation check needs one more program.
     "--skip=chroot/mount,check/qemu",
+    "--dpkgopt=force-unsafe-io",  # no fsync after each file, as in Docker's own Debian images
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-include=/usr/share/doc/*/copyright",
     "--dpkgopt=path-exclude=/usr/share/info/*",

@@ -55,6 +55,6 @@ def _activation_scripts(cache: Cache, python: str) -> dict[str, str]:
         with cache.scratch() as scratch:
             process.run([conda.tool(cache, f"python{python}"), "-I", "-c", program], cwd=scratch)
             paths = sorted((scratch / "venv/bin").glob("[aA]ctivate*"))
-            scripts = {path.name: path.read_text("utf-8") for path in paths}
+            scripts = {path.name: path.read_bytes().decode() for path in paths}
         cache.remember("activate", key, scripts)
     return dict(scripts)

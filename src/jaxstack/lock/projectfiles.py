@@ -39,7 +39,7 @@ def read(root: Path, entry: str, where: str, into: Contents) -> None:
     path = root / name
     if not path.is_file():
         raise InputError(f"{where}: there is no file {name} beside the matrix.")
-    if path.suffix == ".toml":
+    if path.suffix.lower() == ".toml":
         into.lines += _pyproject(path, re.findall(r"[\w.-]+", extras))
         return
     try:

@@ -32,21 +32,21 @@ FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
 ADD copied.tar /
-ENV PATH="/opt/venv/bin:${PATH}"
-ENV JAXSTACK_DEVICE="cpu"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
+ENV PATH="/opt/venv/bin:${PATH}" \
+    JAXSTACK_DEVICE="cpu" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv"
 WORKDIR "/app"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.12.1-cpu-maxtext\", \"device\": \"cpu\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\"]}"]
-LABEL org.opencontainers.image.title="jax0.12.1-cpu-maxtext"
-LABEL org.opencontainers.image.version="0.12.1"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="cpu"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.12.1"
-LABEL jaxstack.package.jaxlib="0.12.1"
+LABEL org.opencontainers.image.title="jax0.12.1-cpu-maxtext" \
+    org.opencontainers.image.version="0.12.1" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="cpu" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.12.1" \
+    jaxstack.package.jaxlib="0.12.1"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: c657a9064a5ac259
+# checksum: 5a3917d1e7dbb1f4

@@ -32,22 +32,22 @@ FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
 ADD copied.tar /
-ENV PATH="/opt/venv/bin:${PATH}"
-ENV JAXSTACK_DEVICE="cpu"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
-ENV HF_HUB_OFFLINE="1"
+ENV PATH="/opt/venv/bin:${PATH}" \
+    JAXSTACK_DEVICE="cpu" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv" \
+    HF_HUB_OFFLINE="1"
 WORKDIR "/app"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.7.0-cpu-gpt2\", \"device\": \"cpu\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\"]}"]
-LABEL org.opencontainers.image.title="jax0.7.0-cpu-gpt2"
-LABEL org.opencontainers.image.version="0.7.0"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="cpu"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.7.0"
-LABEL jaxstack.package.jaxlib="0.7.0"
+LABEL org.opencontainers.image.title="jax0.7.0-cpu-gpt2" \
+    org.opencontainers.image.version="0.7.0" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="cpu" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.7.0" \
+    jaxstack.package.jaxlib="0.7.0"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: 831ee1512307c2cd
+# checksum: 036933ccbe7a68e3

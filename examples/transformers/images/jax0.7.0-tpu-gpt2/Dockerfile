@@ -32,21 +32,21 @@ FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
 ADD copied.tar /
-ENV PATH="/opt/venv/bin:${PATH}"
-ENV JAXSTACK_DEVICE="tpu"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
-ENV HF_HUB_OFFLINE="1"
+ENV PATH="/opt/venv/bin:${PATH}" \
+    JAXSTACK_DEVICE="tpu" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv" \
+    HF_HUB_OFFLINE="1"
 WORKDIR "/app"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.7.0-tpu-gpt2\", \"device\": \"tpu\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\", \"libtpu\"]}"]
-LABEL org.opencontainers.image.title="jax0.7.0-tpu-gpt2"
-LABEL org.opencontainers.image.version="0.7.0"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="tpu"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.7.0"
+LABEL org.opencontainers.image.title="jax0.7.0-tpu-gpt2" \
+    org.opencontainers.image.version="0.7.0" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="tpu" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.7.0"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: 8ea9d16b7c6a0aaf
+# checksum: b832c5c7f70524fb

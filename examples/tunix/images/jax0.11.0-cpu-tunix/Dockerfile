@@ -32,23 +32,23 @@ FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
 ADD copied.tar /
-ENV PATH="/opt/venv/bin:${PATH}"
-ENV JAXSTACK_DEVICE="cpu"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
-ENV HF_HUB_OFFLINE="1"
-ENV WANDB_MODE="offline"
+ENV PATH="/opt/venv/bin:${PATH}" \
+    JAXSTACK_DEVICE="cpu" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv" \
+    HF_HUB_OFFLINE="1" \
+    WANDB_MODE="offline"
 WORKDIR "/app"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.11.0-cpu-tunix\", \"device\": \"cpu\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\"]}"]
-LABEL org.opencontainers.image.title="jax0.11.0-cpu-tunix"
-LABEL org.opencontainers.image.version="0.11.0"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="cpu"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.11.0"
-LABEL jaxstack.package.jaxlib="0.11.0"
+LABEL org.opencontainers.image.title="jax0.11.0-cpu-tunix" \
+    org.opencontainers.image.version="0.11.0" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="cpu" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.11.0" \
+    jaxstack.package.jaxlib="0.11.0"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: f2bbce9dfdaf304e
+# checksum: af5e93dbefdae5d5

@@ -32,22 +32,22 @@ FROM system
 COPY --from=venv /new /opt
 ADD files.tar /
 ADD copied.tar /
-ENV PATH="/opt/venv/bin:${PATH}"
-ENV JAXSTACK_DEVICE="tpu"
-ENV LANG="C.UTF-8"
-ENV VIRTUAL_ENV="/opt/venv"
-ENV HF_HUB_OFFLINE="1"
-ENV WANDB_MODE="offline"
+ENV PATH="/opt/venv/bin:${PATH}" \
+    JAXSTACK_DEVICE="tpu" \
+    LANG="C.UTF-8" \
+    VIRTUAL_ENV="/opt/venv" \
+    HF_HUB_OFFLINE="1" \
+    WANDB_MODE="offline"
 WORKDIR "/app"
 RUN ["/opt/venv/bin/python", "-IB", "/opt/jaxstack/describe.py", "{\"stack\": \"jax0.11.0-tpu-tunix\", \"device\": \"tpu\", \"python\": \"3.12\", \"jaxstack\": \"0.1.0\", \"held\": [\"jax\", \"jaxlib\", \"libtpu\"]}"]
-LABEL org.opencontainers.image.title="jax0.11.0-tpu-tunix"
-LABEL org.opencontainers.image.version="0.11.0"
-LABEL jaxstack.version="0.1.0"
-LABEL jaxstack.device="tpu"
-LABEL jaxstack.python="3.12"
-LABEL jaxstack.package.jax="0.11.0"
+LABEL org.opencontainers.image.title="jax0.11.0-tpu-tunix" \
+    org.opencontainers.image.version="0.11.0" \
+    jaxstack.version="0.1.0" \
+    jaxstack.device="tpu" \
+    jaxstack.python="3.12" \
+    jaxstack.package.jax="0.11.0"
 ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: e65a13e9cb6c6540
+# checksum: 7e08fc593fb88750
