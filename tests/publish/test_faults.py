@@ -126,6 +126,12 @@ def test_a_credential_helper_gives_the_login(app, remote, gateway):
     assert_whole(remote, gateway, digest)
 
 
+def test_login_takes_a_password_on_stdin(app, remote):
+    remote.log_in(None)
+    app.run("login", "--username", "writer", input=f"{PASSWORD}\n")
+    assert basic("writer", PASSWORD) in (remote.folder / "config.json").read_text()
+
+
 def test_a_repository_that_cannot_be_listed_until_it_exists_is_made(app, remote, gateway):
     digest = app.build().digest
     gateway.fault = lambda request: not gateway.writes() and "/tags/" in request.path and request.reply(403)
@@ -174,7 +180,13 @@ def test_a_push_killed_before_it_lists_an_attachment_is_finished_by_the_next(app
     gateway.referrers, digest = None, app.build().digest
     kill_at(app, gateway, remote, lambda request: "/referrers/" in request.path, signal.SIGKILL)
     assert remote.tags() == {}
-    kill_at(app, gateway, remote, lambda request: request.path.endswith(REV1), signal.SIGKILL)
+    kill_at(
+        app,
+        gateway,
+        remote,
+        lambda request: request.command == "PUT" and REV1 in request.path,
+        signal.SIGKILL,
+    )
     assert remote.tags() == {REV1: digest}
     app.run("push", APP)
     assert_whole(remote, gateway, digest)

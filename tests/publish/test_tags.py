@@ -171,3 +171,14 @@ def test_a_wrong_registry_is_a_usage_error(seed, name, message):
         destination.choose(seed.app.open(), name)
     assert message in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_rev_that_the_list_of_tags_lacks_is_not_overwritten(app, remote, gateway):
+    gateway.fault = lambda request: "/tags/" in request.path and request.reply(200, b'{"tags": []}')
+    first = app.build().digest
+    app.run("push", APP)
+    app.edit()
+    second = app.build().digest
+    for _ in range(2):
+        app.run("push", APP)
+    assert remote.tags() == {REV1: first, REV2: second, APP: second}

@@ -2,10 +2,12 @@
 
 import json
 import os
+import runpy
 import shlex
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -148,3 +150,18 @@ def test_sigterm_reaches_a_program_inside_a_pipeline_which_gets_time_to_save(tmp
         assert job.wait() == 128 + signal.SIGTERM
         assert (tmp_path / "saved").exists()
         assert job.stdout.read() == b""
+
+
+@pytest.mark.parametrize(
+    ("variables", "peers"),
+    [
+        ("JAX_PROCESS_COUNT=8 PROCESSES_IN_JOB=4 JOB_INDEX=1 JOB_COMPLETION_INDEX=2", ["first:6002", 8, 6]),
+        ("NNODES=4 NODE_RANK=3 JAX_COORDINATOR_PORT=7", ["first:7", 4, 3]),
+        ("TPU_WORKER_ID=1", []),
+    ],
+)
+def test_jax_xpk_reads_each_kind_of_jobs_variables(variables, peers):
+    env = dict(each.split("=") for each in variables.split()) | {"JAX_COORDINATOR_ADDRESS": "first"}
+    with mock.patch.dict(sys.modules, jax=(jax := mock.Mock())), mock.patch.dict(os.environ, env, clear=True):
+        runpy.run_path(shipped.TEMPLATES / "rootfs/opt/jaxstack/python/jax_xpk.py")["initialize"]()
+    assert list(jax.distributed.initialize.call_args.kwargs.values())[:3] == peers

@@ -119,12 +119,10 @@ class Repository:
         self.crane.converse(arguments, os.fsencode(password))
 
     def tags(self) -> list[str]:
-        try:
-            return self.crane.run("ls", self.name).split()
-        except RegistryError as error:
-            if error.cause is Cause.ABSENT:
-                return []
-            raise
+        return self._if_present("ls", self.name).split()
+
+    def has(self, tag: str) -> bool:
+        return bool(self._if_present("digest", f"{self.name}:{tag}"))
 
     def digest(self, tag: str) -> str:
         return self.crane.digest(f"{self.name}:{tag}")
@@ -155,6 +153,14 @@ class Repository:
         if "existing manifest" in self._send(manifest, [_EMPTY, artifact.content]):
             # An earlier push may have ended before it wrote that list. Putting the manifest again writes it.
             self.crane.converse(["edit", "manifest", f"{self.name}@{digest_of(manifest)}"], manifest)
+
+    def _if_present(self, *arguments: str) -> str:
+        try:
+            return self.crane.run(*arguments)
+        except RegistryError as error:
+            if error.cause is Cause.ABSENT:
+                return ""
+            raise
 
     def _send(self, manifest: bytes, blobs: Iterable[bytes], layers: Iterable[Layer] = ()) -> str:
         with self.crane.cache.scratch() as folder:

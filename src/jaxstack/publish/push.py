@@ -33,7 +33,7 @@ class Publisher:
     def push(self, release: Release) -> Outcome:
         build, name = release.build, release.build.stack.name
         with self.store.cache.making(key_of("push", self.repository.name, name)):
-            history = self._first_look(name)
+            history = self._first_look(release)
             if rev := history.standing_for(build):
                 self._keep(release, rev)
                 outcome = Outcome(rev, new=False)
@@ -50,19 +50,20 @@ class Publisher:
         with progress.step(f"pushing {base.tag}", image.size):
             self.repository.upload(image)
         self._sign(image)
-        if base.tag not in self.repository.tags():
+        if not self.repository.has(base.tag):
             self.repository.tag(base.digest, base.tag)
         return base
 
-    def _first_look(self, name: str) -> History:
+    def _first_look(self, release: Release) -> History:
         try:
-            return revisions.history(self.repository, name)
+            return revisions.history(self.repository, release.build.stack.name)
         except RegistryError as error:
-            # A registry may refuse to say that a repository does not exist yet. The upload then tells which
-            # permission is missing, if any, and no rev is numbered without a second look.
             if error.cause not in (Cause.LOGIN, Cause.ROLE):
                 raise
-            return History(self.repository, name)
+        # A registry may refuse to say that a repository does not exist yet. An upload makes it, or else
+        # tells which permission is missing.
+        self._upload(release)
+        return revisions.history(self.repository, release.build.stack.name)
 
     def _keep(self, release: Release, rev: Published) -> None:
         name, image = release.build.stack.name, release.build.image
@@ -95,14 +96,14 @@ class Publisher:
     def _mint(self, release: Release, before: History) -> Outcome:
         """Registries cannot reserve a tag, so the number is chosen at the last moment."""
         build = release.build
-        now = revisions.history(self.repository, build.stack.name)
-        if now.numbers != before.numbers and (rev := now.standing_for(build)):
+        now = before.caught_up()
+        if now != before and (rev := now.standing_for(build)):
             self._keep(release, rev)
             return Outcome(rev, new=False)
         try:
             self.repository.tag(build.image.digest, now.next_tag)
         except RegistryError:
-            if now.next_tag not in self.repository.tags():
+            if not self.repository.has(now.next_tag):
                 raise
             return self._mint(release, now)
         return Outcome(Published(self.repository.name, now.next_tag, build.image.digest), new=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxstack import parallel
 from jaxstack.errors import InputError, JaxstackError
@@ -35,7 +35,17 @@ class History:
 
     @property
     def next_tag(self) -> str:
-        return self._tag(max(self.numbers, default=0) + 1)
+        return self._tag(self._next)
+
+    @property
+    def _next(self) -> int:
+        return max(self.numbers, default=0) + 1
+
+    def caught_up(self) -> "History":
+        """With the revs made since. Each is asked for by name, as a registry's list of tags may lag."""
+        if not self.repository.has(self.next_tag):
+            return self
+        return replace(self, numbers=(self._next, *self.numbers)).caught_up()
 
     def standing_for(self, build: Build) -> Published | None:
         """The newest rev, unless this build is to follow it."""
