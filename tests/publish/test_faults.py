@@ -94,6 +94,21 @@ def test_a_login_that_expires_is_read_again(app, remote, gateway):
     assert_whole(remote, gateway, digest)
 
 
+def test_a_token_may_expire_between_opening_an_upload_and_sending_it(app, remote, gateway):
+    digest, expiries = app.build().digest, []
+
+    def expire(request):
+        # The attachments go one at a time, so no other request renews the token first.
+        if request.command == "POST" and remote.get(f"manifests/{digest}") and not expiries:
+            expiries.append(request.path)
+            gateway.tokens.clear()
+
+    gateway.fault = expire
+    app.run("push", APP)
+    assert expiries
+    assert_whole(remote, gateway, digest)
+
+
 def test_a_refusal_names_the_login_or_the_role_and_no_password(app, remote, gateway):
     app.build()
     for user, password, advice in [

@@ -31,10 +31,12 @@ _SIGNS = {
     Cause.UNTRUSTED: r"x509: ",
     Cause.UNREACHABLE: r"dial tcp|proxyconnect",
     Cause.PASSING: r"TOOMANYREQUESTS:|UNAVAILABLE:|\bUNKNOWN:|BLOB_UPLOAD_\w+:|status code (408|429|5\d\d)"
-    r"|\bEOF\b|connection reset|broken pipe|closed \w+ connection|timeout|http2: |stream error",
+    r"|\bEOF\b|connection reset|broken pipe|closed \w+ connection|timeout|http2: |stream error"
+    # When a token expires just before a blob is sent, crane renews it but sends a file that it has closed.
+    r"|file already closed",
 }
 
-WAITS = {Cause.LOGIN: (0,), Cause.UNREACHABLE: (1, 2), Cause.PASSING: (0, 2, 5, 15, 30)}
+WAITS = {Cause.LOGIN: (0, 0), Cause.UNREACHABLE: (1, 2), Cause.PASSING: (0, 2, 5, 15, 30)}
 """Seconds before each new try. A new crane reads the login afresh, which is how an expired one is renewed.
 The longest series outlasts a quota that is counted by the minute."""
 
