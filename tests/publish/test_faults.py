@@ -50,10 +50,11 @@ def test_a_push_survives_each_kind_of_fault(app, remote, gateway):
 )
 def test_a_fault_may_outlast_cranes_own_tries(app, remote, gateway, fault, place):
     method, part = place.split()
+    times = 4 if fault == "token expired" else 7  # a refused login gets few tries, lest an account be locked
     gateway.referrers, digest, hits = None, app.build().digest, []
 
     def strike(request):
-        if request.command == method and part in request.path and len(hits) < 7:
+        if request.command == method and part in request.path and len(hits) < times:
             hits.append(request.path)
             return FAULTS[fault](request)
         return False
