@@ -60,6 +60,7 @@ conda-pins: $(READY) ## pin today's CPython, crane and cosign
 	$(BIN)/python -m jaxstack.conda
 
 room: # for CI: empty the folders mounted under SPARE=..., a hosted runner's unused toolchains
+	@test "$$GITHUB_ACTIONS" = true || { echo "this deletes files, and is only for GitHub's runners" >&2; exit 1; }
 	@find "$${SPARE:?name the folder in SPARE}" -mindepth 2 -delete
 
 $(READY): pyproject.toml

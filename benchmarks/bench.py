@@ -74,7 +74,7 @@ class Bench:
         built = project.built(project.matrix.one(stack))
         base, wheels = project.bases.cached(built.spec), self.top / f"wheels-{built.spec.digest[:12]}"
         wheels.mkdir()
-        for file in context_wheels(Supply(project.bases, base, built.spec)):
+        for file in context_wheels(Supply(project.bases, built.spec)):
             if isinstance(file.content, Path):
                 (wheels / file.path).hardlink_to(file.content)
             else:

@@ -91,6 +91,7 @@ def test_a_file_as_people_save_it_means_the_same(load, content):
         ("packages: [flax]", "workloads: {w: {stacks: [jax0.7.0-tup]}}", "stacks.yaml:2: there is no stack"),
         ("packages: [flax]", "workloads: {w: {}}", "`workloads.w.stacks` is required"),
         ("packages: [flax]", "workloads: {w: {stacks: '*', copy: {a: b}}}", "must be an absolute path"),
+        ("packages: [flax]", "workloads: {rev2: {stacks: '*'}}", "not ending in revN"),
         ("[cpu, tpu]", "[]", "has no devices"),
         ('  "0.10.0"', '\t"0.10.0"', "Indent with spaces"),
         ("[flax]", "[flax", "not valid YAML"),

@@ -1,6 +1,7 @@
 """Requirements as projects write them, from the file to the installed package."""
 
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -140,3 +141,27 @@ def test_every_kind_of_source_is_locked_built_once_and_installed(tmp_path, cache
     assert output.startswith("/opt/python 2\n")
     assert f"named @ git+{repo.as_uri()}@{commit}" in output
     assert "hunter2" not in output
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.14"])
+def test_a_c_extension_is_compiled_for_the_images_python(tmp_path, cache, python):
+    with closing(Index(tmp_path / "index", forward=True)) as index:
+        index.add_jax()
+        folder = Folder(tmp_path / "project", cache, index)
+        folder.write(
+            "fast/setup.py",
+            "from setuptools import *\nsetup(name='fast', ext_modules=[Extension('fast', ['fast.c'])])",
+        )
+        folder.write(
+            "fast/fast.c",
+            """
+            #include <Python.h>
+            static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", PY_VERSION};
+            PyMODINIT_FUNC PyInit_fast(void) { return PyModuleDef_Init(&module); }
+            """,
+        )
+        folder.matrix(TINY, f"python: '{python}'\n", WORKLOAD % "packages: [./fast]")
+        modules = "bz2, ctypes, curses, decimal, lzma, pyexpat, readline, sqlite3, ssl, uuid, zoneinfo"
+        script = f"import fast, {modules}; zoneinfo.ZoneInfo('Asia/Tokyo'); print(fast.__doc__)"
+        assert folder.shell(STACK, f'python -c "{script}"; ! command -v gcc').startswith(f"{python}.")

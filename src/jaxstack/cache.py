@@ -74,7 +74,8 @@ class Cache:
         marker = self.root / _MARKER
         # Sub-folders get emptied, so a folder such as ~/data must not be taken for a cache.
         taken = [name for name in FOLDERS if (self.root / name).exists()]
-        if taken and not marker.exists():
+        # CI restores only some of the folders, without the marker.
+        if taken and not marker.exists() and not (self.root / "records/bases").exists():
             raise InputError(
                 f"{self.root} has a `{taken[0]}` that is not jaxstack's. Set JAXSTACK_CACHE elsewhere."
             )

@@ -22,7 +22,9 @@ class Pool(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         self._abandoned = threading.Event()
-        super().__init__(workers, initializer=setattr, initargs=(_thread, "abandoned", self._abandoned))
+        # Work that was started by abandoned work is abandoned too.
+        events = (*getattr(_thread, "abandoned", ()), self._abandoned)
+        super().__init__(workers, initializer=setattr, initargs=(_thread, "abandoned", events))
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
         if kind:
@@ -39,6 +41,6 @@ class Pool(ThreadPoolExecutor):
 
 def checkpoint() -> None:
     """Long loops call this, and end here if their result is no longer wanted."""
-    abandoned = getattr(_thread, "abandoned", None)
-    if abandoned and abandoned.is_set():
-        raise CancelledError
+    for event in getattr(_thread, "abandoned", ()):
+        if event.is_set():
+            raise CancelledError

@@ -96,16 +96,17 @@ class Project:
             return build
         reason = f", for {described.needs_docker}" if described.needs_docker else ""
         progress.say(f"{stack.name}: building with the {wanted} engine{reason}")
-        base = self.bases.get(described)
         if wanted == "direct":
             from jaxstack.image import direct
 
-            image = direct.build(self.bases, base, described)
+            image = direct.build(self.bases, described)
         else:
             from jaxstack.image import docker
 
-            image = docker.build(self.bases, base, described, render.dockerfile(described, stack.name))
-        build = Build(stack, described, image, wanted, base.image.digest, self.bases.refresh)
+            image = docker.build(self.bases, described, render.dockerfile(described, stack.name))
+        build = Build(
+            stack, described, image, wanted, self.bases.get(described).image.digest, self.bases.refresh
+        )
         record = {
             "image": image.to_record(),
             "engine": wanted,

@@ -135,13 +135,6 @@ def test_pushes_at_once_make_one_rev(app, remote):
     assert remote.tags() == {REV1: digest, APP: digest}
 
 
-def test_a_workload_may_not_take_the_name_of_a_rev(app, remote):
-    app.start(WORKLOAD.replace("  app:", "  rev1:"))
-    app.build("jax1.0.0-cpu-rev1")
-    assert "Rename the workload" in app.run("push", "jax1.0.0-cpu-rev1", status=2).stderr
-    assert remote.tags() == {}
-
-
 def test_a_pushed_base_can_be_named_by_digest(app, remote, gateway):
     layers = app.build().layers
     reference = app.run("push", "--base", APP).stdout.strip()

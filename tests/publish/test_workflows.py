@@ -118,7 +118,9 @@ def test_the_steps_take_a_change_to_the_registry(app, remote, runner, tmp_path):
     assert runner("changed", SINCE="HEAD") == f"stacks={json.dumps([APP])}\n"
 
     (tmp_path / "spare/dotnet/sdk").mkdir(parents=True)
-    runner("make room")
+    runner("make room", status=2, GITHUB_ACTIONS="")
+    assert (tmp_path / "spare/dotnet/sdk").exists()
+    runner("make room", GITHUB_ACTIONS="true")
     assert list((tmp_path / "spare/dotnet").iterdir()) == []
 
     runner("make image", STACK=APP, ARGS="--locked --no-test")

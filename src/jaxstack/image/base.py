@@ -12,6 +12,8 @@ from jaxstack.spec import ImageSpec
 
 DPKG_STATUS = "var/lib/dpkg/status"
 CONDA_PACKAGES = "opt/python/conda-packages.json"
+DEBIAN_LAYERS = 2
+"""A base that needs no registry is Debian and CPython."""
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 

@@ -11,7 +11,7 @@ from jaxstack.cache import key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.files import File
 from jaxstack.image import grouping, metadata
-from jaxstack.image.base import Base, Bases
+from jaxstack.image.base import DEBIAN_LAYERS, SYSTEM_PATH, Bases
 from jaxstack.image.bytecode import Compilers
 from jaxstack.image.supply import CONNECTIONS, Supply, Wheel
 from jaxstack.image.wheels import Installation
@@ -30,12 +30,12 @@ class _Packed:
     """For each package, its files' fingerprints by path."""
 
 
-def build(bases: Bases, base: Base, spec: ImageSpec) -> Image:
-    image = installed(bases, base, spec)
+def build(bases: Bases, spec: ImageSpec) -> Image:
+    image = installed(bases, spec)
     if spec.copied:
         image = image.with_layers([_file_layer(bases.store, spec, spec.copied, "copied files")])
     return image.with_settings(
-        {"PATH": ":".join([*spec.path, image.env["PATH"]]), **spec.env},
+        {"PATH": ":".join([*spec.path, image.env.get("PATH", SYSTEM_PATH)]), **spec.env},
         {**spec.labels, INPUTS_LABEL: spec.digest},
         User="root",
         Entrypoint=None,
@@ -44,30 +44,41 @@ def build(bases: Bases, base: Base, spec: ImageSpec) -> Image:
     )
 
 
-def installed(bases: Bases, base: Base, spec: ImageSpec) -> Image:
+def installed(bases: Bases, spec: ImageSpec) -> Image:
     """The base with the venv complete, but none of the spec's settings or copied files."""
-    supply = Supply(bases, base, spec)
+    supply = Supply(bases, spec)
+    if spec.base.debian and not bases.cached(spec):
+        # Setting Debian up leaves the network and a core idle. An error here is met again below.
+        with parallel.Pool(1) as meanwhile:
+            meanwhile.submit(_wheel_layers, supply, DEBIAN_LAYERS)
+            bases.get(spec)
+    base = bases.get(spec)
+    of_stack, of_workload, versions = _wheel_layers(supply, len(base.image.layers))
+    system = bases.with_packages(base, spec.workload_apt, spec.python)
+    described = metadata.files(bases.store.cache, system, spec, versions)
+    # A workload's layers lie on top of its stack's, as Docker shares only a common bottom of layers.
+    return base.image.with_layers(
+        [
+            *of_stack,
+            *system.image.layers[len(base.image.layers) :],
+            *of_workload,
+            _file_layer(bases.store, spec, described, "venv, lock and jax-doctor"),
+        ]
+    )
+
+
+def _wheel_layers(supply: Supply, base_layers: int) -> tuple[list[Layer], list[Layer], dict[str, str]]:
+    """The stack's layers, the workload's, and each package's version."""
+    spec = supply.spec
     wheels = {wheel.pin.name: wheel for wheel in supply.wheels(spec.lock.pins.values())}
     sizes = {name: wheel.artifact.size for name, wheel in wheels.items()}
-    tiers = [
-        grouping.groups({name: sizes[name] for name in tier}, len(base.image.layers)) for tier in spec.tiers
-    ]
-    # A workload's layers lie on top of its stack's, as Docker shares only a common bottom of layers.
-    own = tiers.pop() if spec.workload else []
-    below, above = (
-        grouping.ordered(each, sizes) for each in ([names for tier in tiers for names in tier], own)
-    )
+    tiers = [grouping.groups({name: sizes[name] for name in tier}, base_layers) for tier in spec.tiers]
+    above = grouping.ordered(tiers.pop(), sizes) if spec.workload else []
+    below = grouping.ordered([names for tier in tiers for names in tier], sizes)
     packed = _pack(supply, [tuple(wheels[name] for name in names) for names in below + above])
     _refuse_clashes(packed)
-
-    system = bases.with_packages(base, spec.workload_apt, spec.python)
-    versions = {name: wheel.version for name, wheel in wheels.items()}
-    described = metadata.files(bases.store.cache, system, spec, versions)
     layers = [each.layer for each in packed]
-    layers[len(below) : len(below)] = system.image.layers[len(base.image.layers) :]
-    return base.image.with_layers(
-        [*layers, _file_layer(bases.store, spec, described, "venv, lock and jax-doctor")]
-    )
+    return layers[: len(below)], layers[len(below) :], {name: wheel.version for name, wheel in wheels.items()}
 
 
 def _key(spec: ImageSpec, group: Group) -> str:

@@ -12,7 +12,7 @@ from jaxstack import files, parallel, progress, render
 from jaxstack.errors import JaxstackError
 from jaxstack.files import File
 from jaxstack.image import direct
-from jaxstack.image.base import Base, Bases
+from jaxstack.image.base import Bases
 from jaxstack.image.supply import CONNECTIONS, Supply
 from jaxstack.oci.model import Image, Layer
 from jaxstack.oci.store import Store
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 
-def build(bases: Bases, base: Base, spec: ImageSpec, dockerfile: str) -> Image:
+def build(bases: Bases, spec: ImageSpec, dockerfile: str) -> Image:
     store = bases.store
     with docker.daemon() as client, store.cache.scratch() as scratch:
         context = [
@@ -36,10 +36,10 @@ def build(bases: Bases, base: Base, spec: ImageSpec, dockerfile: str) -> Image:
                 files.write_tar(content, file)
             context.append(File(name, scratch / name))
         if spec.needs_docker:
-            start = direct.installed(bases, base, spec)
+            start = direct.installed(bases, spec)
         else:
-            start = bases.with_packages(base, spec.workload_apt, spec.python).image
-            context += context_wheels(Supply(bases, base, spec))
+            start = bases.with_packages(bases.get(spec), spec.workload_apt, spec.python).image
+            context += context_wheels(Supply(bases, spec))
         with (scratch / "context").open("w+b") as archive:
             files.write_tar([*spec.context, *context], archive)
             archive.seek(0)

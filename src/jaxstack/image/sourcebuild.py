@@ -95,9 +95,8 @@ def _build(supply: Supply, pin: Pin, source: Path, scratch: Path) -> Path:
     project = source / subdirectory(pin)
     has_native_code = any(path.suffix in _COMPILED for path in project.rglob("*"))
     if spec.platform != platforms.native() and not has_native_code:
-        native = replace(spec, platform=platforms.native())
-        supply = Supply(bases, bases.get(native), native)
-    builder = bases.with_packages(supply.base, spec.workload_apt, spec.python)
+        supply = Supply(bases, replace(spec, platform=platforms.native()))
+    builder = bases.with_packages(bases.get(supply.spec), spec.workload_apt, spec.python)
     if has_native_code:
         builder = bases.with_packages(builder, ["build-essential"], spec.python)
     requires = _declared(project)

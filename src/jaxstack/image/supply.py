@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 from packaging.utils import parse_wheel_filename
 
 from jaxstack import parallel
-from jaxstack.image.base import Base, Bases
+from jaxstack.image.base import Bases
 from jaxstack.index.downloads import Artifact, Downloads
 from jaxstack.lock.format import Pin
 from jaxstack.progress import Advance
@@ -49,8 +49,8 @@ def subdirectory(pin: Pin) -> str:
 
 
 class Supply:
-    def __init__(self, bases: Bases, base: Base, spec: ImageSpec) -> None:
-        self.bases, self.base, self.spec = bases, base, spec
+    def __init__(self, bases: Bases, spec: ImageSpec) -> None:
+        self.bases, self.spec = bases, spec
         self.downloads = Downloads(bases.store.cache, spec.sources, spec.python, spec.platform)
 
     def wheels(self, pins: Iterable[Pin]) -> list[Wheel]:

@@ -40,6 +40,7 @@ Line = Annotated[str, AfterValidator(values.line)]
 PackageName = Annotated[str, AfterValidator(values.package_name)]
 Requirement = Annotated[str, AfterValidator(values.requirement)]
 Version = Annotated[str, AfterValidator(values.version)]
+_WORKLOAD = r"(?!(.*-)?rev\d+$)[a-z0-9][a-z0-9_-]{0,59}"  # STACK-revN is a published tag
 _REPOSITORY = r"[a-zA-Z0-9][a-zA-Z0-9.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)"
 
 
@@ -136,7 +137,7 @@ class MatrixFile(Settings):
     moving_tags: bool = True
     workloads: dict[
         Annotated[
-            str, _like("a workload name: up to 60 of a-z, 0-9, `_` and `-`", r"[a-z0-9][a-z0-9_-]{0,59}")
+            str, _like("a workload name: up to 60 of a-z, 0-9, `_` and `-`, not ending in revN", _WORKLOAD)
         ],
         Workload,
     ] = {}

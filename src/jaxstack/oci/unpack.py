@@ -1,7 +1,7 @@
 """Layers as folders that overlayfs can stack. Each is unpacked once and shared by every image."""
 
 # Paths are plain strings here, as this runs for each of a hundred thousand files.
-# ruff: noqa: PTH101, PTH102, PTH123, PTH211
+# ruff: noqa: PTH101, PTH102, PTH108, PTH123, PTH211
 
 import os
 import posixpath
@@ -82,6 +82,8 @@ def _extract(archive: IO[bytes], root: str) -> None:
     def make_folder(path: str) -> None:
         if path not in made:
             make_folder(posixpath.dirname(path))
+            if os.path.lexists(f"{root}/{path}"):
+                raise JaxstackError(f"a layer has entries under {path}, which is not a folder.")
             os.mkdir(f"{root}/{path}")
             os.chmod(f"{root}/{path}", 0o755)
             made.add(path)
@@ -97,6 +99,9 @@ def _extract(archive: IO[bytes], root: str) -> None:
                 continue
             make_folder(parent)
             target = f"{root}/{path}"
+            if path in files:  # a tar may name a file twice, and the later one counts
+                files.remove(path)
+                os.unlink(target)
             # Overlayfs marks a deletion with a 0/0 device, and a replaced folder with an attribute.
             if name == OPAQUE:
                 os.setxattr(f"{root}/{parent}", "user.overlay.opaque", b"y")

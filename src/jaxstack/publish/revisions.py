@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from jaxstack import parallel
-from jaxstack.errors import InputError, JaxstackError
+from jaxstack.errors import JaxstackError
 from jaxstack.oci.registry import Repository
 from jaxstack.project import Build
 from jaxstack.spec import INPUTS_LABEL
@@ -96,8 +96,6 @@ class History:
 
 
 def history(repository: Repository, stack: str) -> History:
-    if re.search(r"-rev\d+$", stack):
-        raise InputError(f"{stack} cannot be published: its name reads as a rev's tag. Rename the workload.")
     tags = repository.tags()
     matches = (re.fullmatch(rf"{re.escape(stack)}-rev([1-9][0-9]*)", tag) for tag in tags)
     numbers = sorted((int(match[1]) for match in matches if match), reverse=True)
