@@ -16,6 +16,14 @@ from jaxstack.runtime import bubblewrap, docker, emulation
 from jaxstack.runtime.job import Job, proxies
 
 _FROM_THE_HOST = ("etc/hostname", "etc/resolv.conf")
+# These record the order of installation, in which mmdebstrap's versions differ.
+_BOOKKEEPING = (
+    "var/cache/debconf/config.dat-old",
+    "var/cache/debconf/templates.dat-old",
+    "var/cache/debconf/tmp.ci",
+    "var/lib/apt/extended_states",
+    "var/lib/dpkg/status-old",
+)
 _OPTIONS = (
     "--variant=apt",
     "--format=tar",
@@ -46,7 +54,7 @@ def bootstrap(store: Store, suite: str, platform: Platform, packages: Sequence[s
         if child.returncode:
             raise _failure("mmdebstrap", child.returncode, log)
         with (scratch / "tar").open("rb") as tar, new_layer(store, "gzip", f"Debian {suite}") as layer:
-            layer.add_archive(tar, without=_FROM_THE_HOST)
+            layer.add_archive(tar, without=_FROM_THE_HOST + _BOOKKEEPING)
             layer.add_file("usr/sbin/policy-rc.d", _NO_SERVICES, 0o755)
             layer.add_file("etc/apt/apt.conf.d/no-deb-cache", _NO_DEB_CACHE)
             return layer.finish()

@@ -4,6 +4,7 @@ import getpass
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -34,18 +35,19 @@ def obstacle(*, owners: bool = False) -> str | None:
         return "bubblewrap is not installed"
     if owners and not has_many_users():
         return "this user has no subordinate IDs (/etc/subuid and newuidmap)"
-    trial = [
-        "bwrap",
-        "--unshare-net",
-        "--ro-bind",
-        "/",
-        "/",
-        "--overlay-src",
-        "/etc",
-        "--tmp-overlay",
-        "/etc",
-    ]
-    result = subprocess.run([*trial, "true"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    with tempfile.TemporaryDirectory() as empty:
+        trial = [
+            "bwrap",
+            "--unshare-net",
+            "--ro-bind",
+            "/",
+            "/",
+            "--overlay-src",
+            empty,
+            "--tmp-overlay",
+            empty,
+        ]
+        result = subprocess.run([*trial, "true"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     return f"bubblewrap 0.11 or later must work ({result.stderr.strip()})" if result.returncode else None
 
 
