@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -79,15 +79,17 @@ def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
     pins: list[Pin] = []
     number = 1
     for entry in re.split(r"(?<!\\)\n", text):
-        line = entry.replace("\\\n", " ").strip()
+        line = entry.replace("\\\n", " ").expandtabs().strip()
         if match := _HEADER.fullmatch(line):
             header[match[1]] = match[2]
-        elif line.startswith("# via ") and pins:
-            last = pins.pop()
-            via = tuple(name for name in line.removeprefix("# via ").split(", ") if not name.startswith("-"))
-            pins.append(Pin(last.name, last.version, last.url, last.hashes, via))
-        elif line and not line.startswith("#"):
-            pins.append(_pin(re.split(r"\s+#", line)[0], f"{origin}:{number}", advice))
+        requirement, _, comment = f" {line}".partition(" #")
+        if requirement.strip():
+            pins.append(_pin(requirement.strip(), f"{origin}:{number}", advice))
+        if comment.startswith(" via ") and pins:
+            via = tuple(
+                name for name in comment.removeprefix(" via ").split(", ") if not name.startswith("-")
+            )
+            pins[-1] = replace(pins[-1], via=via)
         number += entry.count("\n") + 1
     dates = dict(entry.partition("=")[::2] for entry in header.get("dates", "").split())
     return Lock(by_name(pins), header.get("as_of", ""), dates, header.get("inputs", ""))

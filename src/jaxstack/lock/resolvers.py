@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
 from jaxstack import conda, parallel, platforms, process
@@ -70,7 +71,7 @@ def _run(
         write("links.html", _undated_links(index, sources, inputs))
         command = (_uv if resolver == "uv" else _pip_tools)(inputs, python)
         command += ["requirements.in", "--constraint=constraints.txt", "--output-file=out.txt", "--quiet"]
-        command += ["--generate-hashes", "--no-header", "--annotation-style=line", "--strip-extras"]
+        command += ["--no-header", "--annotation-style=line", "--strip-extras"]
         if not sources.indexes:
             command.append("--no-index")
         process.run(command, env=index.resolver_environment(sources), cwd=scratch)
@@ -95,6 +96,7 @@ def _uv(inputs: Inputs, python: Path) -> list[str]:
         f"--exclude-newer={cutoff()}",
         *(f"--exclude-newer-package={name}={cutoff(name)}" for name in inputs.dates),
         "--excludes=excludes.txt",
+        "--generate-hashes",
         "--find-links=links.html",
         *(["--prerelease=allow"] if inputs.prereleases else []),
     ]
@@ -117,6 +119,12 @@ def _pip_tools(inputs: Inputs, python: Path) -> list[str]:
         *("--no-emit-index-url", "--no-emit-trusted-host", "--no-emit-options", "--cache-dir=cache"),
         f"--uploaded-prior-to={cutoff.isoformat()}",
         *(["--pre"] if inputs.prereleases else []),
+        # On a mirror it downloads every platform's files to hash them, though the index states the hashes.
+        *(
+            ["--generate-hashes"]
+            if any("http" in line for line in inputs.requirements if "://" in line)
+            else []
+        ),
     ]
 
 
@@ -138,10 +146,15 @@ def _checked(index: Index, inputs: Inputs, pin: Pin) -> Pin:
         return replace(pin, url=f"file:{quote(os.path.relpath(path, inputs.root))}", hashes=())
     if pin.url or not inputs.cutoff(pin.name):
         return pin
-    hashes = {file.sha256 for file in dated(index, inputs, pin.name)}
-    allowed = tuple(each for each in pin.hashes if each in hashes or None in hashes)
-    if not allowed:
+    version = Version(pin.version)
+    if not (
+        stated := {file.sha256 or "" for file in dated(index, inputs, pin.name) if file.version == version}
+    ):
         raise _undated(pin.name, inputs)
+    if not (allowed := pin.hashes if "" in stated else tuple(sorted(stated))):
+        raise JaxstackError(
+            f"the index states no SHA-256 for {pin.name}. Remove `resolver: pip-tools` to use uv."
+        )
     return replace(pin, hashes=allowed)
 
 
