@@ -168,18 +168,14 @@ def second_device(bench):
 def idle(bench):
     subject = bench.subject("cpu")
     subject.folder.run("build", subject.stack)
-    for command in (
-        f"make -C {CHECKOUT} image STACK={subject.stack}",
-        f"{JAXSTACK} list",
-        f"{JAXSTACK} --help",
-    ):
+    commands = {
+        "make image": f"make -C {CHECKOUT} image STACK={subject.stack} ARGS=",
+        "jaxstack list": f"{JAXSTACK} list",
+        "jaxstack --help": f"{JAXSTACK} --help",
+    }
+    for name, command in commands.items():
         seconds = median(lambda line=command: shell(line, cwd=subject.folder.root, env=subject.folder.env), 9)
-        yield (
-            f"nothing changed: `{command.replace(JAXSTACK, 'jaxstack').replace(f' -C {CHECKOUT}', '')}`",
-            f"{seconds:.2f} s",
-            "",
-            "",
-        )
+        yield f"nothing changed: `{name}`", f"{seconds:.2f} s", "", ""
 
 
 def download(bench):

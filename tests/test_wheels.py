@@ -9,13 +9,15 @@ import tarfile
 import zipfile
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jaxstack import conda
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.image.bytecode import Compilers
 from jaxstack.image.wheels import Installation
-from jaxstack.oci import unpack
+from jaxstack.oci import tarheader, unpack
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from support import wheels
@@ -148,6 +150,17 @@ def test_gzip_is_one_member_for_readers_that_stop_after_the_first(store, compile
     reader.decompress(store.path(pack(store, compilers, installed_by_pip[0], "gzip").digest).read_bytes())
     assert reader.eof
     assert not reader.unused_data
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(
+    st.builds(str.__mul__, st.text(min_size=1), st.sampled_from([1, 25, 100, 512])),
+    st.integers(0, 1 << 34),
+    st.sampled_from([0o644, 0o4755]),
+)
+def test_a_ready_made_header_is_tarfiles_own(path, size, mode):
+    entry = (path, tarfile.REGTYPE, mode, size, "", (42, 7))
+    assert tarheader.header(*entry) == tarheader.by_tarfile(*entry)
 
 
 def test_the_bytes_of_a_layer_do_not_move(store, compilers, tmp_path):

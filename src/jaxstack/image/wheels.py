@@ -112,13 +112,18 @@ class Installation(WheelDestination):
         member = cast("_Member | BinaryIO", stream)
         if isinstance(member, _Member):
             with _reading(member.info.filename):
-                if scheme != "scripts" or member.info.file_size > MAX_SOURCE:
+                if scheme != "scripts" or not self._needs_interpreter(member.info):
                     return self._copy(target, member, mode)
                 stream = io.BytesIO(b"".join(zipmembers.chunks(self._archive, member.info)))
         with fix_shebang(stream, INTERPRETER) as fixed:
             content = fixed.read()
         self._layer.add_file(target, content, mode)
         return self._note(target, [content], len(content), zlib.crc32(content), "")
+
+    def _needs_interpreter(self, script: zipfile.ZipInfo) -> bool:
+        """The wheel format's rule for scripts. Others, such as uv's own binary, are copied like any file."""
+        with self._archive.open(script) as file:
+            return script.file_size <= MAX_SOURCE and file.read(8) == b"#!python"
 
     def _copy(self, target: str, member: _Member, mode: int) -> RecordEntry:
         info = member.info

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import IO
 
 from jaxstack.errors import JaxstackError
-from jaxstack.oci.model import EPOCH, Layer
+from jaxstack.oci.model import Layer
 from jaxstack.oci.store import CHUNK, Store
 from jaxstack.oci.streams import Deflated, Stream
+from jaxstack.oci.tarheader import Owner, header
 
-Owner = tuple[int, int]
 BLOCK = tarfile.BLOCKSIZE
 _FOLDER_MODES = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
 """A layer that passes through one of these must not change its permissions."""
@@ -103,10 +103,7 @@ class LayerWriter:
         self.add_folder(posixpath.dirname(path))
         if kind == tarfile.DIRTYPE:
             self._folders.add(path)
-        info = tarfile.TarInfo(path)
-        info.type, info.mode, info.size, info.linkname, info.mtime = kind, mode, size, link, EPOCH
-        info.uid, info.gid = owner
-        self._stream.write(info.tobuf(tarfile.GNU_FORMAT, "utf-8"))
+        self._stream.write(header(path, kind, mode, size, link, owner))
 
 
 def seal(stream: Stream, file: IO[bytes], store: Store, comment: str) -> Layer:

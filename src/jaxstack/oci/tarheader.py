@@ -1,0 +1,43 @@
+"""GNU tar headers. `tarfile` takes 30 µs over each, so regular files get theirs from a ready-made one."""
+
+import tarfile
+from functools import cache
+
+from jaxstack.oci.model import EPOCH
+
+Owner = tuple[int, int]
+_NAME_BYTES = 100
+_LARGEST_OCTAL = 8**11 - 1
+
+
+def header(path: str, kind: bytes, mode: int, size: int = 0, link: str = "", owner: Owner = (0, 0)) -> bytes:
+    if link or kind != tarfile.REGTYPE or size > _LARGEST_OCTAL:
+        return by_tarfile(path, kind, mode, size, link, owner)
+    name = path.encode("utf-8", "surrogateescape")
+    entry = _filled(name[:_NAME_BYTES], size, kind, mode, owner)
+    if len(name) <= _NAME_BYTES:
+        return entry
+    long_name = _filled(b"././@LongLink", len(name) + 1, tarfile.GNUTYPE_LONGNAME, 0, (0, 0))
+    return long_name + name + bytes(tarfile.BLOCKSIZE - len(name) % tarfile.BLOCKSIZE) + entry
+
+
+def by_tarfile(path: str, kind: bytes, mode: int, size: int, link: str, owner: Owner) -> bytes:
+    info = tarfile.TarInfo(path)
+    info.type, info.mode, info.size, info.linkname = kind, mode, size, link
+    info.uid, info.gid = owner
+    info.mtime = 0 if kind == tarfile.GNUTYPE_LONGNAME else EPOCH
+    return info.tobuf(tarfile.GNU_FORMAT, "utf-8")
+
+
+@cache
+def _blank(kind: bytes, mode: int, owner: Owner) -> tuple[bytes, int]:
+    """A header with no name and size 0, and its checksum without those two fields."""
+    block = by_tarfile("", kind, mode, 0, "", owner)
+    return block, int(block[148:154], 8) - sum(block[124:135])
+
+
+def _filled(name: bytes, size: int, kind: bytes, mode: int, owner: Owner) -> bytes:
+    block, checksum = _blank(kind, mode, owner)
+    octal = b"%011o" % size
+    total = b"%06o" % (checksum + sum(name) + sum(octal))
+    return b"".join([name, block[len(name) : 124], octal, block[135:148], total, block[154:]])
