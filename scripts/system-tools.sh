@@ -20,6 +20,7 @@ else
     for program in docker-registry skopeo umoci git gcc zstd openssl chromium; do need $program $program; done
     need htpasswd apache2-utils
     need ip iproute2
+    need ps procps
 fi
 [ -n "$missing" ] || exit 0
 

@@ -1,9 +1,11 @@
 """The TPU path, with real jax and a stand-in for libtpu."""
 
+from contextlib import closing
+
 import pytest
 
 from support.index import Index
-from support.project import Folder
+from support.project import TINY, Folder
 
 STACK = "jax0.7.0-tpu"
 LIBTPU = {
@@ -50,3 +52,14 @@ def test_with_an_index_that_serves_libtpu_the_stack_is_locked_built_and_checked(
     }
     assert starter.pins(STACK).items() >= (starter.pins("jax0.7.0-cpu") | {"libtpu": "0.0.19.1"}).items()
     assert starter.json("list", STACK)[0]["checks"] == "pass"
+
+
+@pytest.mark.parametrize("setting", ["PIP_EXTRA_INDEX_URL", "UV_INDEX", "PIP_FIND_LINKS"])
+def test_a_second_source_may_serve_what_the_index_refuses(tiny, index, tmp_path, setting):
+    index.fault = lambda request: "libtpu" in request.path and request.reply(403)
+    with closing(Index(tmp_path / "second")) as second:
+        second.add("libtpu", "1.0.0.1", {"libtpu.py": f"# {setting}"})
+        tiny.env[setting] = str(second.folder) if setting == "PIP_FIND_LINKS" else second.url
+        excuse = "dates: {libtpu: any}" if setting == "PIP_FIND_LINKS" else ""
+        tiny.matrix(TINY.replace("[cpu]", "[tpu]"), excuse).image("jax1.0.0-tpu")
+    assert tiny.pins("jax1.0.0-tpu")["libtpu"] == "1.0.0.1"

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxstack import conda
+from jaxstack import conda, parallel
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.image.bytecode import Compilers
@@ -150,6 +150,11 @@ def test_gzip_is_one_member_for_readers_that_stop_after_the_first(store, compile
     reader.decompress(store.path(pack(store, compilers, installed_by_pip[0], "gzip").digest).read_bytes())
     assert reader.eof
     assert not reader.unused_data
+
+
+def test_bytecode_does_not_depend_on_what_was_compiled_before(compilers):
+    source = b"def f(x): return x in {'quux1', 'quux2'}\ndef g(x): return x in {'quux1', 'quux2'}, 1\n"
+    assert len({compilers.submit([("m.py", source)]).result()[0] for _ in range(parallel.CORES + 1)}) == 1
 
 
 @settings(derandomize=True, database=None, deadline=None)

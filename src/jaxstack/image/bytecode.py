@@ -13,13 +13,15 @@ from jaxstack import conda, parallel, process
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 
-BATCH_BYTES = 256 << 10
+BATCH_BYTES = 1 << 20
 
 # PEP 552. Flags 0b11 mean hash-based and checked: no time enters, and a later edit of the source counts.
+# Each batch gets a fresh fork, as marshal's output depends on which strings the process has interned before.
 _WORKER = """
-import gc, importlib.util, marshal, pickle, signal, sys, warnings
+import gc, importlib.util, marshal, os, pickle, signal, sys, warnings
 gc.disable()
 signal.signal(signal.SIGINT, signal.SIG_DFL)
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 warnings.simplefilter("ignore")
 header = importlib.util.MAGIC_NUMBER + bytes([0b11, 0, 0, 0])
 
@@ -30,10 +32,15 @@ def compiled(path, source):
     except Exception:
         return None
 
-while sys.stdin.buffer.peek(1):
-    batch = pickle.load(sys.stdin.buffer)
-    pickle.dump([(path, compiled(path, source)) for path, source in batch], sys.stdout.buffer, 4)
-    sys.stdout.buffer.flush()
+while os.fork():
+    if os.wait()[1]:
+        sys.exit()
+if not sys.stdin.buffer.peek(1):
+    os._exit(1)
+batch = pickle.load(sys.stdin.buffer)
+pickle.dump([(path, compiled(path, source)) for path, source in batch], sys.stdout.buffer, 4)
+sys.stdout.buffer.flush()
+os._exit(0)
 """
 
 Sources = list[tuple[str, bytes]]
@@ -49,7 +56,7 @@ class Compilers:
 
     def __init__(self, cache: Cache, python: str) -> None:
         self.python = python
-        self._command = [str(conda.tool(cache, f"python{python}")), "-IS", "-c", _WORKER]
+        self._command = [str(conda.tool(cache, f"python{python}")), "-PsS", "-c", _WORKER]
         self._pool = parallel.Pool(parallel.CORES)
         self._children = ExitStack()
         self._thread = threading.local()
@@ -69,7 +76,9 @@ class Compilers:
 
     def _compile(self, sources: Sources) -> Sources:
         if not hasattr(self._thread, "child"):
-            started = process.started(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={})
+            started = process.started(
+                self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PYTHONHASHSEED": "0"}
+            )
             self._thread.child = self._children.enter_context(started)
         child = self._thread.child
         try:
