@@ -154,7 +154,12 @@ def test_gzip_is_one_member_for_readers_that_stop_after_the_first(store, compile
 
 def test_bytecode_does_not_depend_on_what_was_compiled_before(compilers):
     source = b"def f(x): return x in {'quux1', 'quux2'}\ndef g(x): return x in {'quux1', 'quux2'}, 1\n"
-    assert len({compilers.submit([("m.py", source)]).result()[0] for _ in range(parallel.CORES + 1)}) == 1
+    before = compilers.submit([("m.py", source)]).result()
+    for future in [
+        compilers.submit([("names.py", b"quux1 = quux2 = 1\n" * 2000)]) for _ in range(4 * parallel.CORES)
+    ]:
+        future.result()
+    assert compilers.submit([("m.py", source)]).result() == before
 
 
 @settings(derandomize=True, database=None, deadline=None)

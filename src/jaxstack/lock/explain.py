@@ -63,10 +63,13 @@ def laggards(
     cache: Cache, index: Index, inputs: Inputs, requested: Iterable[Requirement], pins: Mapping[str, Pin]
 ) -> Iterator[str]:
     """A sentence for each requested package that is pinned far behind the newest that its line allows."""
+    by_name: dict[str, list[Requirement]] = {}
+    for line in inputs.named():
+        by_name.setdefault(line.name, []).append(line)
     for name in dict.fromkeys(requirement.name for requirement in requested):
         if name not in pins or pins[name].url:
             continue
-        lines = [line for line in inputs.named() if line.name == name]
+        lines = by_name[name]
         files = [file for file in resolvers.dated(index, inputs, name) if file.uploaded]
         uploaded = {file.version: file.uploaded for file in files if file.uploaded and not file.yanked}
         allowed = [v for v in uploaded if not v.is_prerelease and all(v in line.specifier for line in lines)]

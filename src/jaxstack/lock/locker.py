@@ -78,7 +78,7 @@ class Locker:
                 )
             except resolvers.UnsatisfiableError as error:
                 raise explain.conflict(self.cache, downloads.index, stack, self.neighbours, error) from None
-            inherited = self.inputs(stack.parent).named() if stack.parent else []
+            inherited = set(self.inputs(stack.parent).named() if stack.parent else ())
             requested = [line for line in inputs.named() if line not in inherited]
             for warning in explain.laggards(self.cache, downloads.index, inputs, requested, pins):
                 progress.say(warning)
