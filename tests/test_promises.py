@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from jaxstack.runtime import Mount
-from support.host import host_of
+from support.host import DECOYS, host_of
 from support.project import TINY
 
 STACK = "jax0.7.0-cpu"
@@ -148,3 +148,9 @@ def test_a_cuda_image_finds_a_driver_where_gke_mounts_it(tiny, runtime_name, doc
     )
     assert host.environment()["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility"
     assert "jax-cuda12-pjrt==1.0.0" in host.file("/opt/jaxstack/constraints.txt").content_string
+
+
+@pytest.mark.matrix
+def test_a_cuda_image_loads_its_own_libraries_whatever_the_search_path(shipped, runtime_name, docker):
+    shipped.image("jax0.7.0-cuda12")
+    assert "2 pass" in host_of(shipped, "jax0.7.0-cuda12", runtime_name, docker).check_output(DECOYS)

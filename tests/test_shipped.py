@@ -11,17 +11,11 @@ from jaxstack import conda
 from jaxstack.cache import Cache
 from jaxstack.lock import format
 from jaxstack.lock.resolvers import PIP_TOOLS
+from support.host import DECOYS
 from support.project import CHECKOUT, Folder
 
 pytestmark = pytest.mark.matrix
 LOCKED = sorted(path.parent.name for path in CHECKOUT.glob("images/*/requirements.txt"))
-DECOYS = """
-    mkdir /decoys
-    for library in $(find /opt/venv -path '*/nvidia/*' -name 'lib*.so.*'); do
-        cp /usr/lib/*/libuuid.so.1 /decoys/${library##*/}
-    done
-    LD_LIBRARY_PATH=/decoys jax-doctor --only backend-init --only sharded-train-step
-"""
 
 
 @pytest.fixture(scope="module")

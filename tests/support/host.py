@@ -14,6 +14,16 @@ CERTIFICATES = Path(os.environ.get("PIP_CERT") or ssl.get_default_verify_paths()
 """What this host trusts, which a company's proxy in front of the index may need."""
 
 
+DECOYS = """
+    mkdir /decoys
+    for library in $(find /opt/venv -path '*/nvidia/*' -name 'lib*.so.*'); do
+        cp /usr/lib/*/libuuid.so.1 /decoys/${library##*/}
+    done
+    LD_LIBRARY_PATH=/decoys jax-doctor --only backend-init --only sharded-train-step
+"""
+"""Checks a CUDA image with a false copy of each of its NVIDIA libraries on LD_LIBRARY_PATH."""
+
+
 class _Backend(BaseBackend):
     NAME = "jaxstack"
 
@@ -25,7 +35,8 @@ class _Backend(BaseBackend):
     def run(self, command, *arguments, **options):
         line = self.get_command(command, *arguments)
         trust = {"PIP_CERT": "/mnt/ca.pem", "SSL_CERT_FILE": "/mnt/ca.pem"} if " install " in line else {}
-        job = runtime.Job(["bash", "-c", line], self.mounts, trust, network=True, owners=True, timeout=600)
+        online = "jax-doctor" not in line  # it starts jax.distributed
+        job = runtime.Job(["bash", "-c", line], self.mounts, trust, network=online, owners=True, timeout=600)
         with mock.patch.dict(os.environ, self.env):
             outcome = runtime.run(self.store, self.image, job, self.hostname)
         return self.result(outcome.status, self.encode(line), outcome.stdout, outcome.stderr)
