@@ -45,7 +45,7 @@ class Setting(enum.Enum):
     CPU = enum.auto()
     """CPU devices and no plugin, so that a broken plugin is not blamed on a library."""
     PLUGINS = enum.auto()
-    """CPU devices, with the plugins loaded and jax's checks for a GPU switched off."""
+    """CPU devices, with the plugins loaded. GPUs are hidden, and jax's checks for one are off."""
     HOST = enum.auto()
     """What the user's own program would see."""
 
@@ -90,9 +90,14 @@ class Exam:
         return "no accelerator is expected" if self.platform == "cpu" else hardware.absence(self.platform)
 
     @property
+    def tpu_attached(self) -> bool:
+        """Unlike a GPU, it cannot be hidden from its plugin."""
+        return self.platform == "tpu" and not self.absence
+
+    @property
     def tpu_left_alone(self) -> bool:
         """A TPU is attached, but starting libtpu could wait for the slice's other hosts."""
-        if self.platform != "tpu" or self.absence:
+        if not self.tpu_attached:
             return False
         shared = hardware.shares_tpu_slice(self.environ)
         return self.options.quick or (shared and not self.options.require_device)
@@ -120,7 +125,7 @@ class Exam:
     def run(self, setting: Setting, *steps: Step, seconds: float | None = None) -> list[Outcome]:
         """The outcomes up to the first failure. The same steps run once, whichever checks ask."""
         key = (setting, steps)
-        exclusive = setting is not Setting.CPU and (self.platform == "tpu" or not self.absence)
+        exclusive = setting is Setting.HOST or (setting is Setting.PLUGINS and self.platform == "tpu")
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._outcomes:
                 # Only one process at a time may hold libtpu, or a GPU in exclusive mode.
@@ -168,7 +173,7 @@ class Exam:
         environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices), XLA_FLAGS=flags.strip())
         if setting is Setting.CPU:
             return {**environ, "JAX_DOCTOR_HIDE_PLUGINS": "1"}
-        environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
+        environ.update(JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1", CUDA_VISIBLE_DEVICES="")
         if self.libtpu_without_tpu:
             # Forcing makes jax send the flags and options that it sends on a TPU VM. The other two keep
             # libtpu from calling the metadata server and from reporting.

@@ -11,7 +11,7 @@ from jax_doctor.children import Outcome, Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed
 from jax_doctor.results import Report, Result
-from jax_doctor.signs import SIGNS
+from jax_doctor.signs import SIGNS, START_CAUSES, START_EFFECTS
 
 _FRAME = re.compile(r'File "([^"]+)", line \d+')
 _REMOVED_API = re.compile(
@@ -28,6 +28,8 @@ def explain(exam: Exam, log: Iterable[str]) -> Report:
     for number, name, finding in _errors(exam, log):
         if name not in results:
             results[name] = replace(finding, summary=f"line {number}: {finding.summary}").named(name)
+    if results.keys() & START_CAUSES:
+        results = {name: result for name, result in results.items() if name not in START_EFFECTS}
     if not results:
         return Report((Result("log", "unverified", "no known error is in this log", fix="jax-doctor"),))
     installed = exam.installed

@@ -15,6 +15,13 @@ SHM_FIX = "docker run --shm-size=2g ...  # in Kubernetes, mount an emptyDir with
 METADATA_ORDER_FIX = (
     "give nnx.Param its metadata in one keyword order everywhere, or move to flax>=0.12 with its jax"
 )
+_DRIVER_FIXES = {
+    "NO_DEVICE": "unset CUDA_VISIBLE_DEVICES, or set it to a GPU that `nvidia-smi -L` lists",
+    "STUB_LIBRARY": "remove CUDA's stubs folder from LD_LIBRARY_PATH",
+    "DRIVER_MISMATCH": "use the libcuda.so.1 of the loaded kernel module: reboot after upgrading the driver, "
+    "and take any other copy off LD_LIBRARY_PATH",
+    "SYSTEM_NOT_READY": "start nvidia-fabricmanager on the host",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,11 @@ def old_driver(exam: Exam, text: str) -> Finding:
     return Finding(
         "fail", f"the NVIDIA driver is too old for this stack: {brief(text)}", names(exam.plugin), fix
     )
+
+
+def driver_refusal(exam: Exam, text: str) -> Finding:
+    fix = next((fix for error, fix in _DRIVER_FIXES.items() if error in text), "nvidia-smi  # on that host")
+    return Finding("fail", f"the NVIDIA driver gives this process no GPU: {brief(text)}", fix=fix)
 
 
 def _fell_back(exam: Exam, text: str) -> Finding:
@@ -115,6 +127,7 @@ SIGNS = (
         r"|CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
         old_driver,
     ),
+    Sign("cuda-init", r"cuInit\(0\) failed: .*|failed call to cuInit: .*", driver_refusal),
     Sign(
         "plugin-kernels",
         r"No (?:FFI handler registered for|registered implementation for (?:untyped )?custom call to) "
@@ -198,6 +211,10 @@ SIGNS = (
         _advice("gloo needs the hostname to resolve", HOSTNAME_FIX),
     ),
 )
+
+# That the plugin did not start, and that jax fell back to the CPU, only follow from each of these.
+START_CAUSES = frozenset({"cuda-init", "cuda-driver", "cuda-libraries", TWO_PLUGINS.name})
+START_EFFECTS = frozenset({"plugin-initialize", "cpu-fallback"})
 
 
 def recognise(exam: Exam, text: str, signs: tuple[Sign, ...] = SIGNS) -> Finding | None:

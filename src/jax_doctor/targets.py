@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_H100_BYTES = 81559 * 2**20
+_H100_BYTES = 81079 * 2**20
+"""What CUDA offers to programs. nvidia-smi shows 81559 MiB, which includes the driver's reserve."""
 
 # An XLA GpuTargetConfigProto with the published figures of the H100 SXM.
 _H100 = f"""

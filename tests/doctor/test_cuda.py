@@ -6,10 +6,15 @@ import pytest
 from doctor.environments import package, sabotage, shared_library, wheels
 
 PLUGIN = ("jax-cuda12-plugin", "jax-cuda12-pjrt")
+GPU_NODE = ("--dev-bind", "/dev/null", "/dev/nvidia0")
 
 
-def driver(folder, version):
-    source = f"int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}"
+def driver(folder, version, error=None):
+    source = f"""
+        int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}
+        int cuInit(unsigned flags) {{ return {100 if error else 0}; }}
+        int cuGetErrorName(int status, const char **name) {{ *name = "{error}"; return 0; }}
+    """
     return shared_library(folder / "libcuda.so.1", source).parent
 
 
@@ -27,7 +32,8 @@ def test_an_older_plugin_rejects_an_option(stack, layer):
     assert options.fix.endswith("jax-cuda12-plugin==0.7.0 jax-cuda12-pjrt==0.7.0")
 
 
-def test_an_option_that_only_a_distributed_job_sends_is_found(cuda, layer):
+@pytest.mark.parametrize("devices", [(), GPU_NODE])
+def test_an_option_that_only_a_distributed_job_sends_is_found(cuda, layer, devices):
     code = """
         from jaxlib import xla_client
         make = xla_client.make_c_api_client
@@ -35,7 +41,7 @@ def test_an_option_that_only_a_distributed_job_sends_is_found(cuda, layer):
             return make(name, {**options, **({"newer": 1} if distributed else {})}, distributed, *rest)
         xla_client.make_c_api_client = sending_more
     """
-    result = cuda.layered(sabotage(layer, code)).check("pjrt-options")
+    result = cuda.layered(sabotage(layer, code)).within(*devices).check("pjrt-options")
     assert result.status == "fail"
     assert "`newer`" in result.summary
 
@@ -113,11 +119,40 @@ def test_no_gpu_fails_only_when_one_is_required(cuda):
 
 
 def test_a_gpu_that_jax_does_not_use_is_reported(cuda):
-    with_node = cuda.within("--dev-bind", "/dev/null", "/dev/nvidia0")
+    with_node = cuda.within(*GPU_NODE)
     accelerator, start, missing_driver = with_node.checks("accelerator", "backend-init", "cuda-driver")
     assert (accelerator.status, start.status, missing_driver.status) == ("warn", "fail", "fail")
     hidden = with_node.setting(JAX_PLATFORMS="cpu").check("accelerator", "--require-device")
     assert (hidden.status, hidden.fix) == ("fail", "unset JAX_PLATFORMS")
+
+
+@pytest.mark.parametrize(
+    ("error", "fix"),
+    [("CUDA_ERROR_NO_DEVICE", "unset CUDA_VISIBLE_DEVICES"), ("CUDA_ERROR_UNKNOWN", "nvidia-smi")],
+)
+def test_a_driver_that_gives_no_gpu_is_blamed_and_no_package(cuda, tmp_path, error, fix):
+    host = cuda.within(*GPU_NODE).setting(LD_LIBRARY_PATH=driver(tmp_path, 12040, error))
+    for result in host.checks("cuda-driver", "backend-init", "pjrt-options", "sharded-train-step"):
+        assert (result.status, result.packages) == ("fail", ()), result
+        assert error in result.summary
+        assert result.fix.startswith(fix)
+
+
+def test_the_toolkits_stub_is_told_from_a_driver(empty, tmp_path):
+    calls = ("cuDriverGetVersion", "cuInit", "cuGetErrorName")
+    shared_library(tmp_path / "libcuda.so.1", "".join(f"int {call}() {{ return 34; }}" for call in calls))
+    result = (
+        empty.within(*GPU_NODE).setting(LD_LIBRARY_PATH=tmp_path).check("cuda-driver", "--device", "cuda12")
+    )
+    assert (result.status, result.fix) == ("fail", "remove CUDA's stubs folder from LD_LIBRARY_PATH")
+
+
+def test_training_on_the_cpu_does_not_count_as_on_the_gpu(cuda, layer, tmp_path):
+    silent = sabotage(layer, "import jax_plugins.xla_cuda12 as plugin; plugin.initialize = lambda: None")
+    host = cuda.layered(silent).within(*GPU_NODE).setting(LD_LIBRARY_PATH=driver(tmp_path, 12040))
+    result = host.check("sharded-train-step")
+    assert result.status == "fail"
+    assert "fallen back to the CPU" in result.summary
 
 
 def test_versions_gives_the_plugins_interfaces(cuda):

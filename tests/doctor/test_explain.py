@@ -1,6 +1,6 @@
 """`jax-doctor explain`."""
 
-from jax_doctor.signs import SIGNS
+from jax_doctor.signs import SIGNS, START_EFFECTS
 
 LOG = {
     "rejected-option": "Unexpected option name passed to PJRT_Client_Create: use_tfrt_gpu_client",
@@ -11,6 +11,7 @@ LOG = {
     "cuda-tools": "INTERNAL: libdevice not found at ./libdevice.10.bc",
     "cuda-libraries": "Loaded runtime CuDNN library: 9.1.0 but source was compiled with: 9.8.0.",
     "cuda-driver": "CUDA driver version is insufficient for CUDA runtime version",
+    "cuda-init": "versions_helpers.cc:135: operation cuInit(0) failed: CUDA_ERROR_NO_DEVICE",
     "plugin-kernels": "No FFI handler registered for cusolver_getrf_ffi on a platform CUDA",
     "plugin-initialize": "Jax plugin configuration error: Exception when calling initialize()",
     "tpu-in-use": "ABORTED: The TPU is already in use by process with pid 7.",
@@ -34,10 +35,18 @@ def test_each_known_error_is_explained_once_with_its_line(empty, tmp_path):
     assert {sign.name for sign in SIGNS} <= set(LOG)
     (tmp_path / "log").write_bytes(b"\xff\n" + "\n".join([*LOG.values()] * 2).encode())
     results = empty.report("explain", tmp_path / "log")
-    assert set(results) == {*LOG, "environment"}
+    assert set(results) == {*LOG, "environment"} - START_EFFECTS
     for number, name in enumerate(LOG, 2):
-        assert results[name].summary.startswith(f"line {number}: ")
-        assert results[name].fix
+        if name in results:
+            assert results[name].summary.startswith(f"line {number}: ")
+            assert results[name].fix
+
+
+def test_a_failed_start_is_reported_only_if_the_log_lacks_its_cause(cuda):
+    effects = "\n".join(LOG[name] for name in START_EFFECTS)
+    assert set(cuda.report("explain", stdin=effects)) == {*START_EFFECTS, "environment"}
+    results = cuda.report("explain", stdin=f"{effects}\n{LOG['cuda-init']}")
+    assert {name: result.packages for name, result in results.items()} == {"cuda-init": (), "environment": ()}
 
 
 def test_an_explanation_uses_this_environments_versions(cuda):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from jax_doctor import signs
 from jax_doctor.blame import NUMPY_ABI, blame, diagnose
+from jax_doctor.checks import driver
 from jax_doctor.children import NO_ANSWER, Outcome, Step
 from jax_doctor.exam import CPU_DEVICES, IMPORT_JAX, Exam, Setting, free_loopback_address
 from jax_doctor.findings import Finding, brief, jaxlib_name, listed, merged, names, plugin_fault, stack_fix
@@ -124,6 +125,8 @@ def libtpu_loads(exam: Exam) -> Finding:
 
 def default_backend(exam: Exam) -> Finding:
     """Whether a program started here gets an accelerator."""
+    if fault := driver.fault(exam):
+        return fault
     outcome = exam.run(Setting.HOST, DEFAULT_BACKEND)[0]
     if not outcome.ok:
         return plugin_trouble(exam, "to start on the accelerator", outcome)
@@ -151,6 +154,8 @@ def pjrt_options(exam: Exam) -> Finding | None:
     findings = list(_offers(exam, library))
     if any(finding.status == "fail" for finding in findings) and not exam.bare_jax().ok:
         return JAX_IS_BROKEN
+    if exam.platform == "cuda" and exam.on_device and merged(findings).status == "pass":
+        findings.append(default_backend(exam))  # The offers were made with the GPU hidden.
     return merged(findings)
 
 
@@ -163,7 +168,7 @@ def _offers(exam: Exam, library: str) -> Iterator[Finding]:
             "backend.offer_distributed_options", (platform, free_loopback_address())
         ),
     }
-    if not exam.absence:  # A second client would compete with the first for the device.
+    if exam.tpu_attached:  # A second client would compete with the first for the device.
         steps = dict(list(steps.items())[:1])
     # One process gives both versions and replies, so that a large plugin is loaded once.
     ranges = [Step("private.stablehlo_range"), Step("pjrt.stablehlo_range", (library,))]
@@ -171,7 +176,7 @@ def _offers(exam: Exam, library: str) -> Iterator[Finding]:
     replies = [_judge_reply(exam, offer, outcome) for offer, outcome in zip(steps, outcomes)]
     if doubts := [reply for reply in replies if reply]:
         yield doubts[0] if doubts[0].status == "fail" else merged(doubts)
-    elif exam.absence:
+    elif not exam.tpu_attached:
         accepted = (
             f"accepts what {jaxlib_name(exam)} sends, alone and distributed, and rejects a made-up option"
         )
@@ -194,7 +199,7 @@ def _judge_reply(exam: Exam, offer: str, outcome: Outcome) -> Finding | None:
             "unverified", f"the plugin does not reject {offer}, so its consent proves nothing: {brief(reply)}"
         )
     no_device = any(text in reply.lower() for text in _NO_DEVICE[exam.platform])
-    if not reply or (no_device and not exam.on_device):
+    if not reply or (no_device and not exam.tpu_attached):
         return None
     return plugin_trouble(exam, f"when offered {offer}", Outcome(error=reply))
 

@@ -1,4 +1,4 @@
-"""Checks of what a CUDA plugin needs around it: NVIDIA's libraries, ptxas and the driver."""
+"""Checks of what a CUDA plugin needs around it: NVIDIA's libraries and ptxas."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from jax_doctor import signs
 from jax_doctor.children import Outcome, Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed, merged, names, stack_fix
@@ -177,21 +176,3 @@ def ptxas(exam: Exam) -> Finding | None:
     if f"cuda{version.value.partition('.')[0]}" != exam.device:
         return Finding("warn", f"{summary}, which is not from CUDA {exam.device[-2:]}", fix=fix)
     return Finding("pass", summary)
-
-
-def cuda_driver(exam: Exam) -> Finding | None:
-    if exam.platform != "cuda":
-        return None
-    outcome = exam.run(Setting.CPU, Step("cuda.driver_version"))[0]
-    if not outcome.ok:
-        if exam.absence:
-            return Finding("unverified", "this host has no NVIDIA driver")
-        fix = "add the driver's folder (/usr/local/nvidia/lib64 on GKE) to LD_LIBRARY_PATH"
-        return Finding(
-            "fail", f"a GPU is attached, but its driver does not load: {brief(outcome.error)}", fix=fix
-        )
-    version = _split("cuda_runtime", outcome.value)
-    supports = f"supports CUDA {_dotted(version)}"
-    if version[0] < int(exam.device[-2:]):
-        return signs.old_driver(exam, f"it {supports}, and the stack is {exam.device}")
-    return Finding("pass", f"the driver {supports}")

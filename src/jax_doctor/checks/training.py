@@ -7,7 +7,7 @@ import re
 
 from jax_doctor import signs
 from jax_doctor.blame import diagnose
-from jax_doctor.checks.backend import LEFT_ALONE, libtpu_loads, plugin_trouble
+from jax_doctor.checks.backend import LEFT_ALONE, default_backend, libtpu_loads, plugin_trouble
 from jax_doctor.checks.surroundings import hostname_resolves
 from jax_doctor.children import Outcome, Step
 from jax_doctor.exam import CPU_DEVICES, Exam, Setting, free_loopback_address
@@ -105,6 +105,9 @@ def compile_trouble(exam: Exam, target: Target, outcome: Outcome) -> Finding:
 
 def on_device(exam: Exam) -> Finding:
     """Runs the step and a Cholesky factorisation on the default backend, against the CPU."""
+    # After falling back to the CPU, jax would match the CPU perfectly.
+    if (backend := default_backend(exam)).status != "pass":
+        return backend
     trained, *factored = exam.run(Setting.HOST, _TRAIN_ON_MESH, Step("training.cholesky_error"))
     for outcome in (trained, *factored):
         if not outcome.ok:

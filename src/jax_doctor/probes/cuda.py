@@ -1,4 +1,4 @@
-"""Probes of NVIDIA's libraries, compiler and driver. None needs a GPU."""
+"""Probes of NVIDIA's libraries, compiler and driver."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 
 from jax_doctor.probes import private
+
+_STUB_LIBRARY = 34
 
 
 def library_version(device: str, name: str) -> list[int | None]:
@@ -33,9 +35,22 @@ def ptxas_version(path: str) -> str:
     return match[1]
 
 
-def driver_version() -> int:
+def driver_version() -> tuple[int, int]:
     """The newest CUDA that the driver supports. The call does not initialise the driver."""
     version = ctypes.c_int()
-    if status := ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version)):
-        raise OSError(f"cuDriverGetVersion returned {status}")
-    return version.value
+    _call_driver("cuDriverGetVersion", ctypes.byref(version))
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def start_driver() -> None:
+    """What every CUDA program does first. It takes no memory on a GPU."""
+    _call_driver("cuInit", 0)
+
+
+def _call_driver(function: str, argument: object) -> None:
+    driver = ctypes.CDLL("libcuda.so.1")
+    if status := getattr(driver, function)(argument):
+        # The toolkit's stub fails every call, so it cannot name its own error.
+        name = ctypes.c_char_p(b"CUDA_ERROR_STUB_LIBRARY" if status == _STUB_LIBRARY else None)
+        driver.cuGetErrorName(status, ctypes.byref(name))
+        raise RuntimeError(f"{function} failed: {name.value.decode() if name.value else status}")
