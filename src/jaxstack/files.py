@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from jax_doctor.bundle import bundle
 from jaxstack import dockerignore, shipped
 from jaxstack.errors import InputError
 from jaxstack.oci.model import EPOCH
+
+if TYPE_CHECKING:
+    from jaxstack.oci.writer import LayerWriter
 
 _MERGED_INTO_USR = ("bin", "sbin", "lib", "lib64")
 
@@ -35,6 +38,15 @@ class File:
     @property
     def size(self) -> int:
         return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content or b"")
+
+    def add_to(self, layer: "LayerWriter") -> None:
+        if self.link:
+            layer.add_symlink(self.path, self.link)
+        elif self.content is None:
+            layer.add_folder(self.path)
+        else:
+            with self.open() as content:
+                layer.add_stream(self.path, self.size, content, self.mode)
 
     @cached_property
     def identity(self) -> tuple[str, int, str, str]:
@@ -65,17 +77,18 @@ def copied(root: Path, source: str, destination: str, where: str) -> Iterator[Fi
         raise InputError(f"{where}: there is no {source} beside the matrix.")
     if start.is_file():
         into_folder = destination.endswith("/")
-        yield _of_host(posixpath.join(target, start.name) if into_folder else target, start.resolve(), where)
+        yield of_host(posixpath.join(target, start.name) if into_folder else target, start.resolve(), where)
         return
     found = False
     for path in dockerignore.walk(root, start):
         found = True
-        yield _of_host(posixpath.join(target, path.relative_to(start).as_posix()), path, where)
+        yield of_host(posixpath.join(target, path.relative_to(start).as_posix()), path, where)
     if not found:
         raise InputError(f"{where}: {source} holds nothing to copy. Does a .dockerignore leave it all out?")
 
 
-def _of_host(path: str, source: Path, where: str) -> File:
+def of_host(path: str, source: Path, where: str) -> File:
+    """Of its metadata, only whether it is executable is kept."""
     if source.is_symlink():
         if (link := source.readlink()).is_absolute():
             raise InputError(

@@ -14,6 +14,9 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 CORE_SLOTS = threading.Semaphore(CORES + 2)
 """For threads that mostly compute and sometimes wait: enough of them to keep every core busy."""
 
+CONNECTIONS = 8
+"""For threads that wait on an index or a registry."""
+
 _thread = threading.local()
 
 

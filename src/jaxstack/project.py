@@ -44,6 +44,10 @@ class Project:
         state = self.locker.state(stack)
         return "stale" if state == "current" and not baseimage.is_current(stack) else state
 
+    def awaits_first_use(self, stack: Stack) -> bool:
+        """TPU stacks ship without a lock, as not every index serves libtpu."""
+        return stack.device.kind == "tpu" and self.lock_state(stack) == "missing"
+
     def lock(self, stack: Stack, *, locked: bool = False) -> None:
         if locked and (state := self.lock_state(stack)) != "current":
             raise JaxstackError(f"the lock of {stack.name} is {state}. Run `jaxstack lock {stack.name}`.")

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxstack.cache import Cache
+from jaxstack.cache import FOLDERS, Cache
 from jaxstack.errors import InputError
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-_FOLDERS = ("blobs/sha256", "conda", "downloads", "scratch", "tools", "unpacked")
+_ENTRIES = {"blobs": "blobs/*/*", "conda": "conda"}
+"""What is removed as one piece, where that is not each child of the folder."""
 
 
 @dataclass(frozen=True, order=True)
@@ -55,14 +56,13 @@ def _entries(cache: Cache) -> Iterator[_Entry]:
         used |= {name: max(moment, used.get(name, 0)) for name in names}
         of_bases |= names if is_base else set()
         yield _Entry(is_base, moment, record, _size(record))
-    for folder in _FOLDERS:
-        for path in [cache.root / folder] if folder == "conda" else cache.root.glob(f"{folder}/*"):
+    for folder in set(FOLDERS) - {"locks", "records"}:
+        for path in cache.root.glob(_ENTRIES.get(folder, f"{folder}/*")):
             if folder in ("downloads", "tools", "conda"):
                 moment = max((each.lstat().st_mtime for each in path.glob("*")), default=0)
             else:
                 moment = used.get(path.name, 0)
-            if path.exists():
-                yield _Entry(path.name in of_bases, moment, path, _size(path))
+            yield _Entry(path.name in of_bases, moment, path, _size(path))
 
 
 def _size(path: Path) -> int:

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import socket
 import subprocess
 import threading
 from collections import Counter
@@ -12,6 +13,8 @@ import pytest
 from publish.gateway import PASSWORD, basic
 from publish.places import APP, Remote
 
+from jaxstack.cache import Cache
+from jaxstack.errors import JaxstackError
 from jaxstack.oci import refusals
 from jaxstack.oci.model import EPOCH
 from jaxstack.oci.refusals import Cause, RegistryError
@@ -32,6 +35,15 @@ FAULTS = {
 def assert_whole(remote, gateway, digest):
     assert remote.tags() == {REV1: digest, APP: digest}
     assert len(remote.attached(digest, gateway)) == 3
+
+
+def test_a_silent_registry_is_given_up(cache, monkeypatch):
+    monkeypatch.setattr("jaxstack.oci.registry.ANSWER_SECONDS", 1)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(JaxstackError, match="no answer in 1 s"),
+    ):
+        Crane(Cache(cache)).digest(f"127.0.0.1:{silent.getsockname()[1]}/app:tag")
 
 
 def test_a_push_survives_each_kind_of_fault(app, remote, gateway):

@@ -33,8 +33,7 @@ def doctor(python: str | None, save: Path | None, arguments: tuple[str, ...]) ->
         raise InputError(f"--python {chosen}: no such interpreter or environment.")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "jax-doctor").write_bytes(bundle())
-        with process.started([interpreter, f"{folder}/jax-doctor", *arguments]) as child:
-            return child.wait()
+        return process.attach([interpreter, f"{folder}/jax-doctor", *arguments])
 
 
 @click.command()

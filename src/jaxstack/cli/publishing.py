@@ -130,8 +130,7 @@ def xpk(
     if not run:
         click.echo(os.fsencode(shlex.join(line)))
         return 0
-    with process.started(line) as child:
-        return child.wait()
+    return process.attach(line)
 
 
 @click.command()
@@ -145,7 +144,7 @@ def changed(since: str | None, github: bool, as_json: bool) -> None:
     project = common.open_project()
     names = []
     for stack in changes.since(project, since) if since else project.matrix.select([]):
-        if stack.device.kind == "tpu" and project.lock_state(stack) == "missing":
+        if project.awaits_first_use(stack):
             progress.say(f"{stack.name}: left out until it is locked")
         else:
             names.append(stack.name)

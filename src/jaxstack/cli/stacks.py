@@ -86,7 +86,7 @@ def lock(patterns: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[
 
     def report(stack: "Stack") -> bool:
         state = project.lock_state(stack)
-        at_first_use = state == "missing" and stack.device.kind == "tpu" and not patterns
+        at_first_use = project.awaits_first_use(stack) and not patterns
         click.echo(f"{stack.name}: {'to be locked at first use' if at_first_use else state}")
         return state == "current" or at_first_use
 

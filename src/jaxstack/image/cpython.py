@@ -3,7 +3,7 @@
 import json
 import re
 
-from jaxstack import conda, progress
+from jaxstack import conda, files, progress
 from jaxstack.image.base import CONDA_PACKAGES
 from jaxstack.image.bytecode import Compilers, cache_path
 from jaxstack.oci.model import Layer
@@ -48,7 +48,7 @@ def layer(store: Store, python: str, platform: Platform) -> Layer:
         for source in sorted((scratch / "python").rglob("*")):
             relative = source.relative_to(scratch / "python").as_posix()
             if not _UNUSED_FILES.fullmatch(relative):
-                writer.add_path(f"{root}/{relative}", source)
+                files.of_host(f"{root}/{relative}", source, f"CPython {python}").add_to(writer)
                 if relative.endswith(".py") and relative.startswith("lib/"):
                     batch.add(f"{root}/{relative}", source.read_bytes())
         for path, bytecode in batch.results():

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -43,16 +42,8 @@ _NO_DEB_CACHE = b'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb || tr
 def bootstrap(store: Store, suite: str, platform: Platform, packages: Sequence[str]) -> Layer:
     arguments = [*_OPTIONS, f"--architectures={platform.arch}", f"--include={','.join(packages)}", suite, "-"]
     with progress.step(f"making a Debian {suite} base"), store.cache.scratch() as scratch:
-        with (
-            _mmdebstrap(store, suite, platform) as command,
-            (scratch / "tar").open("wb") as output,
-            process.started(
-                [*command, *arguments], stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE
-            ) as child,
-        ):
-            log = child.communicate()[1].decode(errors="replace")
-        if child.returncode:
-            raise _failure("mmdebstrap", child.returncode, log)
+        with _mmdebstrap(store, suite, platform) as command:
+            _check("mmdebstrap", process.capture([*command, *arguments], stdout=scratch / "tar"))
         with (scratch / "tar").open("rb") as tar, new_layer(store, "gzip", f"Debian {suite}") as layer:
             layer.add_archive(tar, without=_FROM_THE_HOST + _BOOKKEEPING)
             layer.add_file("usr/sbin/policy-rc.d", _NO_SERVICES, 0o755)
@@ -88,9 +79,7 @@ def install(store: Store, image: Image, packages: Sequence[str]) -> Layer:
     env = {**proxies(), "SOURCE_DATE_EPOCH": str(EPOCH)}
     job = Job(["bash", "-c", script, "apt.sh", *packages], env=env, network=True, owners=True)
     with progress.step(f"installing {', '.join(packages)}"), store.cache.scratch() as scratch:
-        outcome = runtime.run(store, image, job, stdout=scratch / "tar")
-        if outcome.status != 0:
-            raise _failure("apt-get", outcome.status or -1, outcome.stderr)
+        _check("apt-get", runtime.run(store, image, job, stdout=scratch / "tar"))
         with (
             (scratch / "tar").open("rb") as tar,
             new_layer(store, "gzip", f"apt: {' '.join(packages)}") as layer,
@@ -99,10 +88,10 @@ def install(store: Store, image: Image, packages: Sequence[str]) -> Layer:
             return layer.finish()
 
 
-def _failure(tool: str, status: int, log: str) -> JaxstackError:
-    for line in log.splitlines():
+def _check(tool: str, outcome: process.Outcome) -> None:
+    for line in outcome.stderr.splitlines() if outcome.status else ():
         if "Unable to locate package" in line or "has no installation candidate" in line:
-            return InputError(
+            raise InputError(
                 f"`apt` names a package that the base's Debian lacks. {line.removeprefix('E: ')}."
             )
-    return process.ToolError(tool, status, log)
+    outcome.check(tool)

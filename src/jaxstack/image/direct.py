@@ -13,7 +13,7 @@ from jaxstack.files import File
 from jaxstack.image import grouping, metadata
 from jaxstack.image.base import DEBIAN_LAYERS, SYSTEM_PATH, Bases
 from jaxstack.image.bytecode import Compilers
-from jaxstack.image.supply import CONNECTIONS, Supply, Wheel
+from jaxstack.image.supply import Supply, Wheel
 from jaxstack.image.wheels import Installation
 from jaxstack.oci.model import Image, Layer
 from jaxstack.oci.store import Store
@@ -100,7 +100,7 @@ def _pack(supply: Supply, groups: Sequence[Group]) -> list[_Packed]:
             Compilers(store.cache, spec.python) as compilers,
             progress.step(label, sum(wheel.artifact.size for wheel in wheels)) as advance,
             parallel.Pool(len(missing)) as packers,
-            parallel.Pool(CONNECTIONS) as fetchers,
+            parallel.Pool(parallel.CONNECTIONS) as fetchers,
         ):
             paths = {wheel: fetchers.submit(supply.fetch, wheel, advance) for wheel in wheels}
             made = packers.each(lambda group: _make(store, spec, compilers, group, paths), missing)
@@ -158,13 +158,7 @@ def _file_layer(store: Store, spec: ImageSpec, files: Iterable[File], comment: s
         return cached
     with new_layer(store, spec.compression, comment) as writer:
         for file in listed:
-            if file.link:
-                writer.add_symlink(file.path, file.link)
-            elif file.content is None:
-                writer.add_folder(file.path)
-            else:
-                with file.open() as content:
-                    writer.add_stream(file.path, file.size, content, file.mode)
+            file.add_to(writer)
         layer = writer.finish()
     store.cache.remember("layers", key, {"layer": asdict(layer)})
     return layer

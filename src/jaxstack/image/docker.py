@@ -13,7 +13,7 @@ from jaxstack.errors import JaxstackError
 from jaxstack.files import File
 from jaxstack.image import direct
 from jaxstack.image.base import Bases
-from jaxstack.image.supply import CONNECTIONS, Supply
+from jaxstack.image.supply import Supply
 from jaxstack.oci.model import Image, Layer
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import layer_from_tar
@@ -57,7 +57,7 @@ def context_wheels(supply: Supply) -> Iterator[File]:
         progress.step(
             f"fetching {len(wheels)} wheels", sum(wheel.artifact.size for wheel in wheels)
         ) as advance,
-        parallel.Pool(CONNECTIONS) as pool,
+        parallel.Pool(parallel.CONNECTIONS) as pool,
     ):
         paths = pool.each(lambda wheel: supply.fetch(wheel, advance), wheels)
     yield from (File(path.name, path) for path in paths)

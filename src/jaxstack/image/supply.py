@@ -15,8 +15,6 @@ from jaxstack.lock.format import Pin
 from jaxstack.progress import Advance
 from jaxstack.spec import ImageSpec
 
-CONNECTIONS = 8
-
 
 @dataclass(frozen=True)
 class Wheel:
@@ -56,7 +54,7 @@ class Supply:
     def wheels(self, pins: Iterable[Pin]) -> list[Wheel]:
         """Which wheel each pin is, without downloading the ready-made ones."""
         listed = list(pins)
-        with parallel.Pool(CONNECTIONS) as pool:
+        with parallel.Pool(parallel.CONNECTIONS) as pool:
             chosen = pool.each(self._published, listed)
         return [self._wheel(pin, artifact) for pin, artifact in zip(listed, chosen, strict=True)]
 

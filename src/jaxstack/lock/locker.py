@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from jaxstack import atomic, progress
 from jaxstack.cache import Cache
@@ -12,6 +12,9 @@ from jaxstack.lock import inputs as lock_inputs
 from jaxstack.lock.format import Lock, Pin
 from jaxstack.lock.inputs import Inputs
 from jaxstack.matrix import Stack
+
+if TYPE_CHECKING:
+    from jaxstack.index.downloads import Downloads
 
 State = Literal["current", "stale", "missing"]
 
@@ -33,6 +36,11 @@ class Locker:
             self._inputs[stack.name] = lock_inputs.of(stack)
         return self._inputs[stack.name]
 
+    def downloads(self, stack: Stack) -> "Downloads":
+        from jaxstack.index.downloads import Downloads
+
+        return Downloads(self.cache, self.inputs(stack).sources, stack.python, stack.platform)
+
     def stored(self, stack: Stack) -> Lock | None:
         if stack.name not in self._stored:
             self._stored[stack.name] = format.read(path_of(stack)) if path_of(stack).exists() else None
@@ -51,11 +59,9 @@ class Locker:
 
     def make(self, stack: Stack, *, upgrade: bool = False, release: Collection[str] = ()) -> Lock:
         """Resolve and store. Earlier pins stay, but for those in `release`, or all of them on `upgrade`."""
-        from jaxstack.index.downloads import Downloads
         from jaxstack.lock import explain, releases, resolvers
 
-        inputs = self.inputs(stack)
-        downloads = Downloads(self.cache, inputs.sources, stack.python, stack.platform)
+        inputs, downloads = self.inputs(stack), self.downloads(stack)
         jax = releases.describe(downloads, stack.jax, stack.where())
         releases.check(downloads.index, jax, stack)
         parent = self.ensure(stack.parent) if stack.parent else None

@@ -45,6 +45,14 @@ def read(root: Path, entry: str, where: str, into: Contents) -> None:
     try:
         for line in _Parser().parse(str(path), constraint=False):
             _add(line, into)
+    except PipError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def text_of(path: Path) -> str:
+    """Decoded as pip would."""
+    try:
+        return req_file.get_file_content(str(path), None)[1]  # type: ignore[arg-type]
     except (PipError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -67,8 +75,7 @@ class _Parser(req_file.RequirementsFileParser):
             raise InputError(
                 f"{path}: requirements may span {MAX_FILES} files of {MAX_BYTES >> 20} MiB at most."
             )
-        _, content = req_file.get_file_content(filename, None)  # type: ignore[arg-type]
-        for number, line in req_file.preprocess(content):
+        for number, line in req_file.preprocess(text_of(path)):
             try:
                 yield req_file.ParsedLine(filename, number, *self._parse_line(line), constraint)
             except req_file.OptionParsingError as error:

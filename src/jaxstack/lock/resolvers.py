@@ -38,7 +38,7 @@ def resolve(
     """Pins for `inputs`, with the `preferred` versions wherever they fit."""
     assert inputs.as_of, "the date is never dropped"
     kept = [pin for pin in preferred if not pin.url or pin.url.startswith("git+")]
-    with parallel.Pool(8) as pool:
+    with parallel.Pool(parallel.CONNECTIONS) as pool:
         pool.each(index.files, ["jax", *INSTALLERS, *inputs.dates])
         while True:
             # Looking at what came out, or at what was missed, can show that an index has no dates.

@@ -9,8 +9,9 @@ from typing import Any
 
 from jaxstack import atomic, parallel
 from jaxstack.errors import InputError
-from jaxstack.oci.model import EPOCH, INDEX, MANIFEST, Image, Layer, canonical, descriptor, digest_of
+from jaxstack.oci.model import INDEX, MANIFEST, Image, Layer, canonical, descriptor, digest_of
 from jaxstack.oci.store import CHUNK, Store
+from jaxstack.oci.tarheader import header
 
 REF_NAME = "org.opencontainers.image.ref.name"
 _MARKER = canonical({"imageLayoutVersion": "1.0.0"})
@@ -70,12 +71,6 @@ def link(
 
 def docker_archive(store: Store, image: Image, name: str) -> Iterator[bytes]:
     """A tar that is both an OCI layout and, by its manifest.json, an archive for any Docker."""
-
-    def header(path: str, size: int) -> bytes:
-        info = tarfile.TarInfo(path)
-        info.size, info.mtime = size, EPOCH
-        return info.tobuf()
-
     config = blob_name(digest_of(image.config))
     layers = [blob_name(layer.digest) for layer in image.layers]
     annotations = {REF_NAME: name.rpartition(":")[2], "io.containerd.image.name": _qualified(name)}
@@ -87,9 +82,10 @@ def docker_archive(store: Store, image: Image, name: str) -> Iterator[bytes]:
         blob_name(image.digest): image.manifest,
     }
     for path, content in small.items():
-        yield header(path, len(content)) + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+        yield header(path, tarfile.REGTYPE, 0o644, len(content))
+        yield content + bytes(-len(content) % tarfile.BLOCKSIZE)
     for path, layer in dict(zip(layers, image.layers, strict=True)).items():
-        yield header(path, layer.size)
+        yield header(path, tarfile.REGTYPE, 0o644, layer.size)
         with store.blob(layer) as blob:
             while chunk := blob.read(CHUNK):
                 yield chunk

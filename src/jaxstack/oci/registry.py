@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -21,6 +20,9 @@ from jaxstack.oci.store import Store
 
 _EMPTY = b"{}"
 _WRITING = ("auth", "edit", "push", "tag")
+_MOVING_LAYERS = ("pull", "push")
+ANSWER_SECONDS = 120
+"""crane has no time limit of its own, and would wait for ever on a registry that stays silent."""
 
 
 @dataclass(frozen=True)
@@ -54,19 +56,23 @@ class Crane:
         return conda.tool(self.cache, "crane")
 
     def run(self, *arguments: str) -> str:
-        return self.converse(arguments)[0]
+        return self.converse(arguments).stdout
 
-    def converse(self, arguments: Sequence[str], stdin: bytes = b"") -> tuple[str, str]:
-        """crane's stdout and its log. It tries each request three times; this goes on from there."""
+    def converse(self, arguments: Sequence[str], stdin: bytes = b"") -> process.Outcome:
+        """crane tries each request three times; this goes on from there."""
         reference = next((each for each in arguments[1:] if _is_reference(each)), "the registry")
-        pipe = subprocess.PIPE
+        limit = None if arguments[0] in _MOVING_LAYERS else ANSWER_SECONDS
         tries: Counter[Cause] = Counter()
         arrived: set[str] = set()
         while True:
-            with process.started([self._program, *arguments], stdin=pipe, stdout=pipe, stderr=pipe) as child:
-                out, log = (stream.decode(errors="replace") for stream in child.communicate(stdin))
-            if not child.returncode:
-                return out, log
+            outcome = process.capture([self._program, *arguments], stdin=stdin, timeout=limit)
+            if outcome.status == 0:
+                return outcome
+            if outcome.status is None:
+                raise JaxstackError(
+                    f"{reference} gave no answer in {limit} s. Check the network and HTTPS_PROXY."
+                )
+            log = outcome.stderr
             error = RegistryError(reference, log, writing=arguments[0] in _WRITING)
             # An upload that outlasts several tokens, or a poor connection, goes on while it gains ground.
             if new := {line.split()[-1] for line in log.splitlines() if "pushed blob:" in line} - arrived:
@@ -165,7 +171,7 @@ class Repository:
     def _send(self, manifest: bytes, blobs: Iterable[bytes], layers: Iterable[Layer] = ()) -> str:
         with self.crane.cache.scratch() as folder:
             layout.link(Store(self.crane.cache), folder, manifest, blobs, layers)
-            return self.crane.converse(["push", str(folder), f"{self.name}@{digest_of(manifest)}"])[1]
+            return self.crane.converse(["push", str(folder), f"{self.name}@{digest_of(manifest)}"]).stderr
 
 
 def _check(store: Store, layers: Sequence[Layer]) -> None:

@@ -66,17 +66,6 @@ class LayerWriter:
         if path not in self._folders:
             self._header(path, tarfile.DIRTYPE, _FOLDER_MODES.get(path, 0o755))
 
-    def add_path(self, path: str, source: Path) -> None:
-        """Copy from the host, keeping of its metadata only whether it is executable."""
-        if source.is_symlink():
-            self.add_symlink(path, str(source.readlink()))
-        elif source.is_dir():
-            self.add_folder(path)
-        else:
-            stat = source.stat()
-            with source.open("rb") as file:
-                self.add_stream(path, stat.st_size, file, 0o755 if stat.st_mode & 0o100 else 0o644)
-
     def add_archive(self, archive: IO[bytes], *, without: Sequence[str] = ()) -> None:
         """Copy a tar's entries with their owners and modes, except for device nodes."""
         with tarfile.open(fileobj=archive, mode="r|") as source:

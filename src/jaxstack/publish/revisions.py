@@ -10,8 +10,6 @@ from jaxstack.oci.registry import Repository
 from jaxstack.project import Build
 from jaxstack.spec import INPUTS_LABEL
 
-_LOOKUPS = 8
-
 
 @dataclass(frozen=True)
 class Published:
@@ -91,7 +89,7 @@ class History:
             return rev, labels.result().get(INPUTS_LABEL)
 
     def _digests(self, numbers: Iterable[int]) -> list[str]:
-        with parallel.Pool(_LOOKUPS) as pool:
+        with parallel.Pool(parallel.CONNECTIONS) as pool:
             return pool.each(self.repository.digest, map(self._tag, numbers))
 
 

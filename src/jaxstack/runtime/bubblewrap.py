@@ -3,13 +3,13 @@
 import getpass
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from jaxstack import process
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.runtime import emulation
@@ -36,19 +36,9 @@ def obstacle(*, owners: bool = False) -> str | None:
     if owners and not has_many_users():
         return "this user has no subordinate IDs (/etc/subuid and newuidmap)"
     with tempfile.TemporaryDirectory() as empty:
-        trial = [
-            "bwrap",
-            "--unshare-net",
-            "--ro-bind",
-            "/",
-            "/",
-            "--overlay-src",
-            empty,
-            "--tmp-overlay",
-            empty,
-        ]
-        result = subprocess.run([*trial, "true"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    return f"bubblewrap 0.11 or later must work ({result.stderr.strip()})" if result.returncode else None
+        overlay = ["--overlay-src", empty, "--tmp-overlay", empty]
+        trial = process.capture(["bwrap", "--unshare-net", "--ro-bind", "/", "/", *overlay, "true"])
+    return f"bubblewrap 0.11 or later must work ({trial.stderr.strip()})" if trial.status else None
 
 
 @contextmanager

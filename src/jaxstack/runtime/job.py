@@ -1,11 +1,9 @@
-"""What to run in an image, and what came of it."""
+"""What to run in an image."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from jaxstack import process
 
 HOSTNAME = "localhost"
 """It resolves with no network, which gloo needs."""
@@ -32,20 +30,6 @@ class Job:
     owners: bool = False
     """Whether it must be able to give files to other users, as dpkg does."""
     timeout: float | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: int | None
-    """None if it ran out of time."""
-    stdout: str
-    stderr: str
-
-    def check(self, what: str) -> None:
-        if self.status != 0:
-            raise process.ToolError(
-                what, -1 if self.status is None else self.status, self.stdout + self.stderr
-            )
 
 
 def proxies() -> dict[str, str]:

@@ -57,7 +57,7 @@ class Addition:
 
 
 def add(project: Project, wanted: str, devices: Sequence[str] = (), as_of: date | None = None) -> Addition:
-    downloads = trials.downloads_of(project, project.matrix.select([])[0])
+    downloads = project.locker.downloads(project.matrix.select([])[0])
     version = _version(downloads.index, wanted)
     if any(Version(stack.jax) == Version(version) for stack in project.matrix.stacks.values()):
         return Addition(version, "present")

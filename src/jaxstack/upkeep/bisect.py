@@ -10,7 +10,7 @@ from typing import TypeVar
 from jaxstack import progress
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.matrix import Stack
-from jaxstack.upkeep import changes, sets, subjects, trials
+from jaxstack.upkeep import changes, sets, subjects
 from jaxstack.upkeep.changes import Change
 from jaxstack.upkeep.command import Command, Trial
 from jaxstack.upkeep.sets import Point, Span, Step
@@ -52,7 +52,7 @@ class _Gap:
 
 def bisect(command: Command, good: Subject, bad: Subject) -> Finding:
     project, like = command.project, bad.like
-    downloads = trials.downloads_of(project, like)
+    downloads = project.locker.downloads(like)
     ends = []
     for subject in (good, bad):
         pins = subjects.hashed(downloads.index, subject)

@@ -175,7 +175,7 @@ def day_of(downloads: Downloads, pins: Iterable[Pin]) -> str:
         files = subjects.files_of(downloads.index, pin)
         return min((file.uploaded.date().isoformat() for file in files if file.uploaded), default="")
 
-    with parallel.Pool(8) as pool:
+    with parallel.Pool(parallel.CONNECTIONS) as pool:
         return max(pool.each(first, pins), default="")
 
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
-from pip._internal.exceptions import PipError
-from pip._internal.req import req_file
 
 from jaxstack import parallel, progress
 from jaxstack.cache import key_of
@@ -16,7 +14,7 @@ from jaxstack.devices import DEVICES
 from jaxstack.errors import InputError
 from jaxstack.image.metadata import MANIFEST
 from jaxstack.index.client import File, Index
-from jaxstack.lock import format
+from jaxstack.lock import format, projectfiles
 from jaxstack.lock.format import Lock, Pin
 from jaxstack.matrix import Stack
 from jaxstack.oci import scan
@@ -62,12 +60,9 @@ def names_a_stack(name: str) -> bool:
 
 
 def _read(path: Path) -> Lock:
-    """Decoded as pip would. Options such as --index-url are passed over."""
+    """Options such as --index-url are passed over."""
     advice = "A lock file has lines such as jax==0.7.0."
-    try:
-        _, text = req_file.get_file_content(str(path), None)  # type: ignore[arg-type]
-    except (PipError, UnicodeError) as error:
-        raise InputError(f"{path}: {error}. {advice}") from None
+    text = projectfiles.text_of(path)
     lines = ["" if line.startswith(("--", "-i ", "-f ")) else line for line in text.splitlines()]
     if not (lock := format.parse("\n".join(lines), str(path), advice)).pins:
         raise InputError(f"{path} pins no package. {advice}")
@@ -116,7 +111,7 @@ def image_of(project: Project, subject: Subject) -> Image:
         return subject.published
     if subject.is_stack:
         return mending(lambda: project.build(subject.like)).image
-    index = trials.downloads_of(project, subject.like).index
+    index = project.locker.downloads(subject.like).index
     progress.say(f"{subject.name}: building with the settings of {subject.like.name}")
     with trials.quietly():
         return trials.build_pins(project, subject.like, hashed(index, subject)).image
@@ -136,5 +131,5 @@ def with_hashes(index: Index, pin: Pin) -> Pin:
 
 
 def hashed(index: Index, subject: Subject) -> dict[str, Pin]:
-    with parallel.Pool(8) as pool:
+    with parallel.Pool(parallel.CONNECTIONS) as pool:
         return format.by_name(pool.each(lambda pin: with_hashes(index, pin), subject.lock.pins.values()))

@@ -10,7 +10,6 @@ from pathlib import Path
 from jaxstack import atomic, matrix, render, spec
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
-from jaxstack.index.downloads import Downloads
 from jaxstack.lock import baseimage, locker
 from jaxstack.lock.format import Pin
 from jaxstack.matrix import Matrix, Stack, document
@@ -25,10 +24,6 @@ _RENDERED = {*spec.GENERATED, *spec.STAGED} - {"requirements.txt", "base.txt"}
 def workspace(*, writable: bool = False) -> Mount:
     """The current folder, where the user's scripts are."""
     return Mount(Path.cwd(), WORKSPACE, writable)
-
-
-def downloads_of(project: Project, stack: Stack) -> Downloads:
-    return Downloads(project.cache, project.locker.inputs(stack).sources, stack.python, stack.platform)
 
 
 def matrix_of(path: Path, content: bytes) -> Matrix:

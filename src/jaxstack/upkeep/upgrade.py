@@ -105,7 +105,7 @@ def _has_own_date(stack: Stack, name: str) -> bool:
 
 def _newest(project: Project, stack: Stack, lock: Lock, wanted: Wanted) -> list[_Move]:
     """The newest versions that fit beside the stack's other pins."""
-    downloads, inputs = trials.downloads_of(project, stack), project.locker.inputs(stack)
+    downloads, inputs = project.locker.downloads(stack), project.locker.inputs(stack)
     if urls := [name for name in wanted if lock.pins[name].url]:
         raise InputError(f"{stack.name} takes {urls[0]} from a URL or path. Change that in the matrix.")
     held = [pin.requirement for pin in lock.pins.values() if pin.name not in wanted and not pin.url]
