@@ -2,17 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-CORE_SLOTS = threading.Semaphore(CORES + 2)
-"""For threads that mostly compute and sometimes wait: enough of them to keep every core busy."""
 
 CONNECTIONS = 8
 """For threads that wait on an index or a registry."""
@@ -40,6 +38,31 @@ class Pool(ThreadPoolExecutor):
         for future in as_completed(futures):
             future.result()
         return [future.result() for future in futures]
+
+
+class Slots:
+    """For threads that mostly compute and sometimes wait: enough of them at once to keep every core busy."""
+
+    def __init__(self) -> None:
+        self._free = CORES + 2
+        self._waiting: list[int] = []
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def taken(self, weight: int) -> Iterator[None]:
+        """The heaviest work that waits goes first, so that no long piece is left to run alone at the end."""
+        with self._changed:
+            self._waiting.append(weight)
+            self._changed.wait_for(lambda: self._free and weight == max(self._waiting))
+            self._waiting.remove(weight)
+            self._free -= 1
+            self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += 1
+                self._changed.notify_all()
 
 
 def checkpoint() -> None:

@@ -21,6 +21,7 @@ from jaxstack.oci.writer import new_layer
 from jaxstack.spec import INPUTS_LABEL, ImageSpec
 
 Group = tuple[Wheel, ...]
+_SLOTS = parallel.Slots()
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ def _make(
 ) -> _Packed:
     files = {wheel: paths[wheel].result() for wheel in group}
     comment = " ".join(f"{wheel.pin.name}=={wheel.version}" for wheel in group)
-    with parallel.CORE_SLOTS, new_layer(store, spec.compression, comment) as layer:
+    size = sum(wheel.artifact.size for wheel in group)
+    with _SLOTS.taken(size), new_layer(store, spec.compression, comment) as layer:
         started = {
             wheel.pin.name: Installation(files[wheel], layer, compilers, wheel.metadata) for wheel in group
         }

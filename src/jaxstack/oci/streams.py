@@ -14,7 +14,7 @@ from jaxstack import parallel
 from jaxstack.oci.model import GZIP, ZSTD
 from jaxstack.oci.store import CHUNK
 
-GZIP_LEVEL = 6
+GZIP_LEVEL = 5
 ZSTD_LEVEL = 3
 WORTH_REUSING = 2048
 """A smaller deflate stream is compressed again: with its neighbours it comes out smaller, and no slower."""
