@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -38,17 +39,31 @@ def shell(script, **options):
     return result.stdout
 
 
-def median(work, runs, before=lambda run: None):
-    """The median seconds of `work()`. `before(run)` is not timed, and neither is writing out what it left."""
-    seconds = []
-    for run in range(runs):
-        before(run)
+@dataclass(frozen=True)
+class Way:
+    work: Callable[[], object]
+    before: Callable[[], object] = lambda: None
+    """It is not timed, and neither is writing out what it left."""
+    most_runs: int = 1000
+
+    def seconds(self):
+        self.before()
         shell("sync")
         started = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - started)
-    print(f"  {' '.join(f'{each:.2f}' for each in seconds)} s", file=sys.stderr)
-    return statistics.median(seconds)
+        self.work()
+        return time.perf_counter() - started
+
+
+def medians(runs, *ways):
+    """Each way's median seconds. They take turns, so that a slow minute of the host costs them alike."""
+    seconds = [[] for _ in ways]
+    for run in range(runs):
+        for way, taken in zip(ways, seconds, strict=True):
+            if run < way.most_runs:
+                taken.append(way.seconds())
+    for taken in seconds:
+        print(f"  {' '.join(f'{each:.2f}' for each in taken)} s", file=sys.stderr)
+    return [statistics.median(taken) for taken in seconds]
 
 
 class Bench:

@@ -1,17 +1,18 @@
 """The cases. Each yields rows: what was measured, jaxstack's figure, and the other way's with the ratio."""
 
 import random
+import shlex
 import shutil
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from pathlib import Path
+from functools import partial
 from urllib.request import urlopen
 
 from benchmarks import ways
-from benchmarks.bench import median, shell
+from benchmarks.bench import Way, medians, shell
 from support import services
 from support.index import Index
 from support.project import CHECKOUT, JAXSTACK, Folder
@@ -48,17 +49,21 @@ def peak_memory(folder, *arguments):
     return time.perf_counter() - started, peak
 
 
-def cold(bench, name, installers=(), docker_runs=1):
+def cold(bench, name, installers, docker_runs):
+    """Leaves the image that Docker built last in the daemon and in the registry."""
     subject, what = bench.subject(name), f"{name}, empty layer cache, to pushed"
-    ours = ways.jaxstack(bench, subject)
-    size = bench.pushed(subject, subject.stack)
-    yield versus(what, ours, "zstd pipeline", ways.zstd_pipeline(bench, subject))
-    for installer in installers:
-        yield versus(
-            what, ours, f"Docker with {installer}", ways.docker(bench, subject, installer, docker_runs)
-        )
-    if installers:
-        yield sizes(f"{name}, pushed above the base", size, "Docker", bench.pushed(subject, "docker"))
+    others = {
+        "zstd pipeline": ways.zstd_pipeline(bench, subject),
+        "zstd pipeline at level 1": ways.zstd_pipeline(bench, subject, level=1),
+        **{f"Docker with {each}": ways.docker(bench, subject, each, docker_runs) for each in installers},
+    }
+    ours, *theirs = medians(bench.runs, ways.jaxstack(bench, subject), *others.values())
+    for other, seconds in zip(others, theirs, strict=True):
+        yield versus(what, ours, other, seconds)
+    ways.remove_install(bench)
+    bench.docker("push", f"{bench.repository}:docker")
+    size = subject.image.size - subject.base.size
+    yield sizes(f"{name}, pushed above the base", size, "Docker", bench.pushed(subject, "docker"))
     bench.forget(subject)
     _, peak = peak_memory(subject.folder, "build", "--no-test", subject.stack)
     yield f"{name}, peak memory", f"{peak / 1e6:.0f} MB", "", ""
@@ -69,17 +74,14 @@ def cpu(bench):
     subject = bench.subject("cpu")
     subject.folder.run("export", subject.stack, "--docker", env=bench.docker.env)
     command = ["/opt/venv/bin/python", "-c", IMPORTS]
-    ours, theirs = (
-        median(
-            lambda image=image: bench.docker("run", "--rm", "--network=none", image, *command), 3 * bench.runs
-        )
-        for image in (f"jaxstack:{subject.stack}", f"{bench.repository}:docker")
-    )
+    images = (f"jaxstack:{subject.stack}", f"{bench.repository}:docker")
+    runs = [Way(partial(bench.docker, "run", "--rm", "--network=none", image, *command)) for image in images]
+    ours, theirs = medians(10 * bench.runs, *runs)
     yield versus("a container imports jax, nnx, optax, orbax", ours, "Docker's image", theirs)
 
 
 def cuda12(bench):
-    yield from cold(bench, "cuda12", ("uv",))
+    yield from cold(bench, "cuda12", ("pip", "uv"), 1)
     subject = bench.subject("cuda12")
     theirs = bench.pushed(subject, "docker")
     bench.docker("system", "prune", "-af")
@@ -88,32 +90,32 @@ def cuda12(bench):
     bench.upload(zstd, "ours-zstd")
     with services.containerd() as ctr:
 
-        def pull(tag):
-            def before(run):
-                shell(f"{ctr} images ls -q | xargs -r {ctr} images rm --sync")
-
-            return median(
-                lambda: shell(f"{ctr} images pull --plain-http {bench.repository}:{tag}"), 1, before
+        def pull(tag, step="images pull"):
+            return Way(
+                lambda: shell(f"{ctr} {step} --plain-http {bench.repository}:{tag}"),
+                lambda: shell(f"{ctr} images ls -q | xargs -r {ctr} images rm --sync"),
             )
 
-        yield versus("containerd pulls and unpacks that", pull("ours-zstd"), "Docker's image", pull("docker"))
+        pulls = [
+            pull(tag, step) for step in ("images pull", "content fetch") for tag in ("ours-zstd", "docker")
+        ]
+        seconds = medians(bench.runs, *pulls)
+    yield versus("containerd pulls and unpacks that", seconds[0], "Docker's image", seconds[1])
+    yield versus("of which, fetching", seconds[2], "Docker's image", seconds[3])
 
 
 def assembly(bench):
     subject = bench.subject("cuda12")
-    ours = median(
-        lambda: subject.folder.run("build", "--no-test", subject.stack),
+    ours, theirs = medians(
         bench.runs,
-        lambda run: bench.forget(subject),
-    )
-    theirs = median(
-        lambda: shell(ways.uv_install(bench, subject)), bench.runs, lambda run: ways.remove_install(bench)
+        Way(lambda: subject.folder.run("build", "--no-test", subject.stack), lambda: bench.forget(subject)),
+        Way(lambda: shell(ways.uv_install(bench, subject)), lambda: ways.remove_install(bench)),
     )
     yield versus("cuda12, assembled only", ours, "bare uv pip install", theirs)
 
 
 def maxtext(bench):
-    yield from cold(bench, "maxtext")
+    yield from cold(bench, "maxtext", ("uv",), 1)
 
 
 def one_pin(bench):
@@ -130,22 +132,18 @@ def one_pin(bench):
     shell(f"cp -al {bench.top}/registry/data {bench.top}/before")
     had = bench.in_registry()
 
-    def before(run):
+    def before():
         shell(f"cd {bench.top}; rm -r registry/data; cp -al before registry/data")
         for layer in new:
             changed.open().store.path(layer.digest).unlink()
 
-    ours = median(lambda: ways.build_and_push(bench, staged), bench.runs, before)
+    (ours,) = medians(bench.runs, Way(lambda: ways.build_and_push(bench, staged), before))
     share = (bench.in_registry() - had) / staged.image.size
     shutil.rmtree(bench.top / "before")
     ways.remove_install(bench)
     shell(ways.uv_install(bench, staged, warm=True))
-    yield versus(
-        "cuda12, one small pin changed, to pushed",
-        ours,
-        "zstd pipeline",
-        ways.zstd_pipeline(bench, staged, warm=True),
-    )
+    (theirs,) = medians(bench.runs, ways.zstd_pipeline(bench, staged, warm=True))
+    yield versus("cuda12, one small pin changed, to pushed", ours, "zstd pipeline", theirs)
     yield "the share of that image uploaded", f"{share:.2%}", "", ""
     unpacked = [line.strip().split(" (")[0] for line in log.splitlines() if "unpacking" in line]
     yield "its checks", unpacked[0] if unpacked else "nothing to unpack", "", ""
@@ -174,7 +172,7 @@ def idle(bench):
         "jaxstack --help": f"{JAXSTACK} --help",
     }
     for name, command in commands.items():
-        seconds = median(lambda line=command: shell(line, cwd=subject.folder.root, env=subject.folder.env), 9)
+        (seconds,) = medians(9, Way(partial(shell, command, cwd=subject.folder.root, env=subject.folder.env)))
         yield f"nothing changed: `{name}`", f"{seconds:.2f} s", "", ""
 
 
@@ -199,7 +197,7 @@ def download(bench):
             while response.read(1 << 20):
                 pass
 
-    def before(run):
+    def before():
         bench.forget(subject, "artifacts")
         for path in paths:
             next(bench.cache.glob(f"downloads/*/{path.name}")).unlink()
@@ -209,8 +207,8 @@ def download(bench):
         for path in paths:
             index.add_file(path.name.split("-")[0].lower().replace("_", "-"), path)
         folder = Folder(subject.folder.root, bench.cache, index)
-        ours = median(lambda: folder.run("build", "--no-test", subject.stack), 1, before)
-        alone = median(lambda: list(pool.map(fetch, paths)), 1)
+        build = Way(lambda: folder.run("build", "--no-test", subject.stack), before)
+        ours, alone = medians(1, build, Way(lambda: list(pool.map(fetch, paths))))
     yield (
         "cuda12 with downloads held to 50 MB/s",
         f"{ours:.1f} s",
@@ -254,19 +252,34 @@ def scale(bench):
 
 
 def commands(bench):
-    """The other commands, on a small image and a large one."""
-    for name in ("cpu", "cuda12"):
-        subject, out = bench.subject(name), Path(bench.top / "out")
-        subject.folder.shell(subject.stack, "true")
-        for command in (["test"], ["run", "--", "true"], ["export", "--oci", out], ["export", "--tar", out]):
-            seconds, _ = peak_memory(subject.folder, command[0], subject.stack, *command[1:])
-            shell(f"rm -rf {out}")
-            yield (
-                f"`{' '.join(map(str, command[:3])).replace(f' {out}', '')}`, {name}",
-                f"{seconds:.2f} s",
-                "",
-                "",
-            )
+    """Every other command, on a small image and a large one that no other case uses."""
+    folder, out, registry = bench.starter, bench.top / "out", f"--registry={bench.repository}"
+    env = bench.docker.env
+
+    def timed(line, stack=""):
+        arguments = shlex.split(
+            line.replace("STACK", stack).replace("OUT", str(out)).replace("REPO", registry)
+        )
+        way = Way(lambda: folder.run(*arguments, env=env), lambda: shell(f"rm -rf {out}"))
+        return f"`{line}`{stack and f', {stack}'}", f"{way.seconds():.2f} s", "", ""
+
+    for stack, older, machine in (
+        ("jax0.10.2-cpu", "jax0.8.3-cpu", "n2-standard-32-1"),
+        ("jax0.10.2-cuda13", "jax0.8.3-cuda13", "h100-80gb-8"),
+    ):
+        folder.run("build", "--no-test", stack, older)
+        folder.shell(older, "true")
+        for line in (
+            *("run STACK -- true", "run STACK -- true", "run STACK -- jax-doctor --quick", "test STACK"),
+            *("export STACK --oci OUT", "export STACK --tar OUT", "export STACK --docker"),
+            *("push STACK REPO", "push STACK REPO", "lock STACK --upgrade", "render STACK"),
+            f"xpk STACK REPO -- --workload w --device-type {machine} --command true",
+            *(f"diff {older} STACK", f"diff {older} STACK --packages-only"),
+        ):
+            yield timed(line, stack)
+        bench.docker("system", "prune", "-af")
+    for line in ("init OUT", "lock --check", "changed", "report -o OUT", "prune --max-size 1TB"):
+        yield timed(line)
 
 
 CASES = {

@@ -4,7 +4,7 @@ import shutil
 
 from uv import find_uv_bin
 
-from benchmarks.bench import median, shell
+from benchmarks.bench import Way, shell
 
 UV_INSTALL = "pip install --quiet --no-config --no-deps --require-hashes --compile-bytecode -r wheels.txt"
 DOCKER_STEPS = {
@@ -21,11 +21,11 @@ def build_and_push(bench, subject):
 
 
 def jaxstack(bench, subject):
-    def before(run):
+    def before():
         bench.fresh_registry(subject)
         bench.forget(subject)
 
-    return median(lambda: build_and_push(bench, subject), bench.runs, before)
+    return Way(lambda: build_and_push(bench, subject), before)
 
 
 def uv_install(bench, subject, *, warm=False):
@@ -41,16 +41,16 @@ def remove_install(bench):
     (bench.top / "layer.tar.zst").unlink(missing_ok=True)
 
 
-def zstd_pipeline(bench, subject, *, warm=False):
-    def before(run):
+def zstd_pipeline(bench, subject, level=3, *, warm=False):
+    def before():
         bench.fresh_registry(subject)
         remove_install(bench)
 
     layer, repository = bench.top / "layer.tar.zst", bench.repository
     script = f"""{uv_install(bench, subject, warm=warm)}
-        tar -C {bench.top}/root -c opt | zstd -q -T0 -o {layer}
+        tar -C {bench.top}/root -c opt | zstd -q -{level} -T0 -o {layer}
         {bench.crane} append --base {repository}:base --new_layer {layer} --new_tag {repository}:zstd"""
-    return median(lambda: shell(script), bench.runs, before)
+    return Way(lambda: shell(script), before)
 
 
 def docker(bench, subject, installer, runs):
@@ -64,7 +64,7 @@ def docker(bench, subject, installer, runs):
         lines = f"FROM {bench.repository}:base\nRUN --mount=target=/wheels cd /wheels && {step}\n"
         shell(f"docker build -q --network=none -t {tag} -f - {subject.wheels}", input=lines, env=environment)
 
-    def before(run):
+    def before():
         bench.fresh_registry(subject)
         shell(f"docker system prune -af; docker pull {bench.repository}:base", env=environment)
         build("true")
@@ -73,4 +73,4 @@ def docker(bench, subject, installer, runs):
         build(DOCKER_STEPS[installer])
         shell(f"docker push {tag}", env=environment)
 
-    return median(work, runs, before)
+    return Way(work, before, runs)
