@@ -1,7 +1,6 @@
 """The cases. Each yields rows: what was measured, jaxstack's figure, and the other way's with the ratio."""
 
 import random
-import shlex
 import shutil
 import subprocess
 import threading
@@ -90,7 +89,7 @@ def cuda12(bench):
     bench.upload(zstd, "ours-zstd")
     with services.containerd() as ctr:
 
-        def pull(tag, step="images pull"):
+        def pull(tag, step):
             return Way(
                 lambda: shell(f"{ctr} {step} --plain-http {bench.repository}:{tag}"),
                 lambda: shell(f"{ctr} images ls -q | xargs -r {ctr} images rm --sync"),
@@ -257,9 +256,7 @@ def commands(bench):
     env = bench.docker.env
 
     def timed(line, stack=""):
-        arguments = shlex.split(
-            line.replace("STACK", stack).replace("OUT", str(out)).replace("REPO", registry)
-        )
+        arguments = [{"STACK": stack, "OUT": out, "REPO": registry}.get(word, word) for word in line.split()]
         way = Way(lambda: folder.run(*arguments, env=env), lambda: shell(f"rm -rf {out}"))
         return f"`{line}`{stack and f', {stack}'}", f"{way.seconds():.2f} s", "", ""
 

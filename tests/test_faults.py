@@ -235,6 +235,42 @@ def test_ctrl_c_leaves_no_child_mount_or_container(tiny, docker, runtime):
     assert docker("ps", "--all", "--quiet").stdout == ""
 
 
+def interrupt_at(child, marker, send):
+    """Stop jaxstack once a process has `marker` in its command line."""
+    while not running(marker):
+        assert child.poll() is None, child.stderr.read()
+        time.sleep(0.05)
+    send(child.pid)
+    assert child.communicate()[1].endswith("interrupted\n")
+    assert child.returncode == 130
+
+
+@pytest.mark.parametrize(
+    "send",
+    [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)],
+    ids=["Ctrl-C", "SIGTERM"],
+)
+def test_stopping_while_debian_is_set_up_leaves_nothing(tiny, tmp_path, send):
+    (temporary := tmp_path / "tmp").mkdir()
+    tiny.write("stacks.yaml", TINY + "apt: [hello]\n")
+    tiny.env["TMPDIR"] = str(temporary)
+    interrupt_at(start(tiny, "build", "--no-test"), f"{temporary}/mmdebstrap", send)
+    assert running(str(temporary)) == []
+    assert list(temporary.iterdir()) == []
+    assert str(temporary) not in Path("/proc/mounts").read_text()
+
+
+def test_ctrl_c_ends_a_docker_build(tiny, docker):
+    sleep = f"sleep 300.{random.randrange(10**9)}"
+    tiny.matrix(TINY, f"run: ['{sleep}']").env.update(docker.env)
+    interrupt_at(start(tiny, "build", "--no-test"), sleep, lambda pid: os.killpg(pid, signal.SIGINT))
+    for _ in range(100):  # The daemon ends the build when its client hangs up.
+        if not (left := running(sleep) + docker("ps", "--all", "--quiet").stdout.split()):
+            break
+        time.sleep(0.1)
+    assert left == []
+
+
 def test_prune_keeps_to_the_size_and_the_base_goes_last(cold):
     _, folder, image = cold
     folder.shell(CPU, "true")

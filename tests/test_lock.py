@@ -203,3 +203,11 @@ def test_pip_tools_resolves_the_real_stack_as_uv_did(tmp_path, cache):
     folder.write("stacks.yaml", (CHECKOUT / "stacks.yaml").read_text() + "resolver: pip-tools\n")
     folder.run("lock", "jax0.7.0-cpu")
     assert format.read(tmp_path / lock) == format.read(CHECKOUT / lock)
+
+
+def test_an_index_without_hashes_cannot_lock_but_can_build(tiny, index):
+    image = tiny.matrix(TINY).image("jax1.0.0-cpu")
+    for entry in (entry for files in index.projects.values() for entry in files.values()):
+        entry["hashes"] = {}
+    assert "states no SHA-256 for jax 1.0.0" in tiny.run("lock", "--upgrade", status=1).stderr
+    assert tiny.with_own_cache(tiny.root.parent / "cache", "jax1.0.0-cpu").image("jax1.0.0-cpu") == image

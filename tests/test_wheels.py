@@ -3,6 +3,7 @@
 import csv
 import os
 import random
+import struct
 import subprocess
 import sys
 import tarfile
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from jaxstack import conda, parallel
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
-from jaxstack.image.bytecode import Compilers
+from jaxstack.image.bytecode import SOURCE_TIME, Compilers
 from jaxstack.image.wheels import Installation
 from jaxstack.oci import tarheader, unpack
 from jaxstack.oci.store import Store
@@ -38,7 +39,7 @@ def store(tmp_path):
 
 
 def pack(store, compilers, paths, compression="reuse"):
-    with new_layer(store, compression, "") as layer:
+    with new_layer(store, compression, "", SOURCE_TIME) as layer:
         for installation in [Installation(path, layer, compilers, {}) for path in paths]:
             installation.finish()
         return layer.finish()
@@ -105,7 +106,9 @@ def tree(root):
                     if not row[0].endswith(own)
                 }
             elif path.suffix == ".pyc":
-                content = content[:16]
+                source = path.parent.with_name(f"{path.name.partition('.')[0]}.py").stat()
+                header = struct.unpack("<3I", content[4:16])
+                content = content[:4], header == (0, int(source.st_mtime), source.st_size)
             elif path.name == "INSTALLER" or path.name.endswith("-cli"):
                 content = None
             found[str(path.relative_to(root))] = (os.access(path, os.X_OK), content)
@@ -121,9 +124,7 @@ def installed_by_pip(tmp_path_factory, cache):
     )
     before = tree(folder / "venv")
     pip = [sys.executable, "-m", "pip", "--isolated", "--python", folder / "venv/bin/python", "install", "-q"]
-    subprocess.run(
-        [*pip, "--no-index", "--no-deps", *paths], check=True, env={"SOURCE_DATE_EPOCH": "1"}, umask=0o022
-    )
+    subprocess.run([*pip, "--no-index", "--no-deps", *paths], check=True, env={}, umask=0o022)
     return paths, {name: entry for name, entry in tree(folder / "venv").items() if name not in before}
 
 
@@ -169,7 +170,7 @@ def test_bytecode_does_not_depend_on_what_was_compiled_before(compilers):
     st.sampled_from([0o644, 0o4755]),
 )
 def test_a_ready_made_header_is_tarfiles_own(path, size, mode):
-    entry = (path, tarfile.REGTYPE, mode, size, "", (42, 7))
+    entry = (path, tarfile.REGTYPE, mode, size, "", (42, 7), SOURCE_TIME)
     assert tarheader.header(*entry) == tarheader.by_tarfile(*entry)
 
 
@@ -184,7 +185,7 @@ def test_the_bytes_of_a_layer_do_not_move(store, compilers, tmp_path):
     )
     assert (
         pack(store, compilers, [path]).digest
-        == "sha256:4e197b085861f35b8e2e6db1a2a34e2d7249a777cf7e9a22300d5b4cbeb86c33"
+        == "sha256:8be81dbd474d968eb247312f4c36632db1ed977d0380b4869208373caf680c89"
     )
 
 

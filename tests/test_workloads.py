@@ -57,6 +57,13 @@ def test_patterns_mean_what_they_mean_to_docker(tmp_path, pattern, path, left_ou
     assert dockerignore.read(tmp_path / ".dockerignore").leaves_out(tmp_path / path) == left_out
 
 
+def test_a_file_copied_over_a_source_of_its_size_is_not_hidden_by_bytecode(tiny, index):
+    index.add("lib", "1.0", {"lib.py": "print(1)"})
+    tiny.write("patch.py", "print(2)")
+    workload(tiny, "packages: [lib]", "copy: {patch.py: /opt/venv/lib/python3.12/site-packages/lib.py}")
+    assert tiny.shell(STACK, "cd /; python -c 'import lib'") == "2\n"
+
+
 def test_editing_a_copied_file_changes_one_layer(tiny):
     source = tiny.write("src/train.py", "one")
     before = workload(tiny, "copy: {src: /app/src}").image(STACK)

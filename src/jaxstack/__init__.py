@@ -1,3 +1,3 @@
 """Pinned, tested JAX container images."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

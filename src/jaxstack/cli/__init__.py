@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that start-up stays quick."""
 
+import atexit
 import errno
 import gc
 import signal
@@ -38,6 +39,7 @@ for module in (stacks, images, publishing, upkeep, housekeeping):
 def main() -> None:
     """The one place where an error becomes a message and an exit status."""
     gc.set_threshold(100_000)  # collecting during imports and layering finds nothing, and takes time
+    atexit.register(gc.freeze)  # and so it does on the way out
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, signal.default_int_handler)

@@ -1,6 +1,5 @@
 """CPython, crane and cosign from conda-forge, pinned by version, build and hash in `pins/`."""
 
-import asyncio
 import platform
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +46,8 @@ def pinned(program: str, subdir: str) -> list[Package]:
 
 
 def solve(program: str, subdir: str) -> list[Package]:
+    import asyncio
+
     import rattler
 
     system = {"__unix": "0"} | ({"__glibc": "2.28", "__linux": "4"} if "linux" in subdir else {"__osx": "12"})
@@ -69,6 +70,8 @@ def solve(program: str, subdir: str) -> list[Package]:
 
 def install(cache: Cache, packages: list[Package], into: Path, *, subdir: str, prefix: Path | str) -> None:
     """Unpack `packages` under `into`, made to run from `prefix`. Files are hard links: do not edit them."""
+    import asyncio
+
     import rattler
 
     try:

@@ -12,8 +12,11 @@ from typing import Any, Self
 from jaxstack import conda, parallel, process
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
+from jaxstack.oci.model import EPOCH
 
-BATCH_BYTES = 2 << 20
+SOURCE_TIME = EPOCH + 86_400
+"""The time of the files that have bytecode. No other layer's have it, so an overwritten source is noticed."""
+BATCH_BYTES = 4 << 20
 # A fresh fork faults all of its memory in, and the compiler frees and takes it again for every file. With
 # glibc told to keep that memory, in huge pages, compiling takes a tenth less time.
 _MALLOC = {"trim_threshold": 1 << 30, "mmap_threshold": 32 << 20, "top_pad": 16 << 20, "hugetlb": 1}
@@ -23,20 +26,20 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
 }
 
-# PEP 552. Flags 0b11 mean hash-based and checked: no time enters, and a later edit of the source counts.
+# The header is PEP 552's: no flags, then the source's time and size.
 # Each batch gets a fresh fork, as marshal's output depends on which strings the process has interned before.
-_WORKER = """
-import gc, importlib.util, marshal, os, pickle, signal, sys, warnings
+_WORKER = f"""
+import gc, importlib.util, marshal, os, pickle, signal, struct, sys, warnings
 gc.disable()
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 warnings.simplefilter("ignore")
-header = importlib.util.MAGIC_NUMBER + bytes([0b11, 0, 0, 0])
 
 def compiled(path, source):
     try:
         code = compile(source, "/" + path, "exec", dont_inherit=True, optimize=0)
-        return header + importlib.util.source_hash(source) + marshal.dumps(code)
+        header = importlib.util.MAGIC_NUMBER + struct.pack("<3I", 0, {SOURCE_TIME}, len(source))
+        return header + marshal.dumps(code)
     except Exception:
         return None
 

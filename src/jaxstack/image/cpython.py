@@ -5,7 +5,7 @@ import re
 
 from jaxstack import conda, files, progress
 from jaxstack.image.base import CONDA_PACKAGES
-from jaxstack.image.bytecode import Compilers, cache_path
+from jaxstack.image.bytecode import SOURCE_TIME, Compilers, cache_path
 from jaxstack.oci.model import Layer
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
@@ -41,7 +41,7 @@ def layer(store: Store, python: str, platform: Platform) -> Layer:
         Compilers(cache, python) as compilers,
         progress.step(f"adding CPython {python}"),
         cache.scratch() as scratch,
-        new_layer(store, "gzip", f"CPython {python}") as writer,
+        new_layer(store, "gzip", f"CPython {python}", SOURCE_TIME) as writer,
     ):
         conda.install(cache, packages, scratch / "python", subdir=platform.conda, prefix=PREFIX)
         batch = compilers.batch()

@@ -56,7 +56,9 @@ def _mmdebstrap(store: Store, suite: str, platform: Platform) -> Iterator[list[s
     epoch = f"SOURCE_DATE_EPOCH={EPOCH}"
     if shutil.which("mmdebstrap") and bubblewrap.has_many_users():
         mode = "root" if os.geteuid() == 0 else "unshare"
-        yield [*emulation.prefix(store.cache, platform.arch), "env", epoch, "mmdebstrap", f"--mode={mode}"]
+        # mmdebstrap stops and tidies up only if its workers get the signal too. `timeout` passes it to all.
+        line = ["timeout", "0", "env", epoch, "mmdebstrap", f"--mode={mode}"]
+        yield [*emulation.prefix(store.cache, platform.arch), *line]
         return
     if not docker.is_available():
         raise JaxstackError(

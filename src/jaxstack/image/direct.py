@@ -12,7 +12,7 @@ from jaxstack.errors import JaxstackError
 from jaxstack.files import File
 from jaxstack.image import grouping, metadata
 from jaxstack.image.base import DEBIAN_LAYERS, SYSTEM_PATH, Bases
-from jaxstack.image.bytecode import Compilers
+from jaxstack.image.bytecode import SOURCE_TIME, Compilers
 from jaxstack.image.supply import Supply, Wheel
 from jaxstack.image.wheels import Installation
 from jaxstack.oci.model import Image, Layer
@@ -115,7 +115,7 @@ def _make(
     files = {wheel: paths[wheel].result() for wheel in group}
     comment = " ".join(f"{wheel.pin.name}=={wheel.version}" for wheel in group)
     size = sum(wheel.artifact.size for wheel in group)
-    with _SLOTS.taken(size), new_layer(store, spec.compression, comment) as layer:
+    with _SLOTS.taken(size), new_layer(store, spec.compression, comment, SOURCE_TIME) as layer:
         started = {
             wheel.pin.name: Installation(files[wheel], layer, compilers, wheel.metadata) for wheel in group
         }

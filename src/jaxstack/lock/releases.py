@@ -67,11 +67,16 @@ def _first_day(files: list[File]) -> date | None:
 
 def describe(downloads: Downloads, version: str, where: str) -> Release:
     files = [file for file in downloads.index.files("jax") if file.version == Version(version)]
-    wheels = [file for file in files if file.filename.endswith(".whl") and file.sha256]
+    wheels = [file for file in files if file.filename.endswith(".whl")]
     if not wheels:
         known = [str(each) for each in reversed(published(downloads.index))]
         raise InputError(f"{where}: the index has no wheel of jax {version}. {suggest(version, known)}")
-    pin = Pin("jax", version, hashes=tuple(file.sha256 or "" for file in wheels))
+    if not (hashes := tuple(file.sha256 for file in wheels if file.sha256)):
+        raise JaxstackError(
+            f"the package index states no SHA-256 for jax {version}. Lock on an index that gives hashes and "
+            "upload times; building from the lock needs neither."
+        )
+    pin = Pin("jax", version, hashes=hashes)
     with zipfile.ZipFile(downloads.fetch(pin, downloads.choose(pin))) as wheel:
         metadata, _ = parse_email(wheel.read(f"jax-{version}.dist-info/METADATA"))
     requirements = tuple(map(Requirement, metadata.get("requires_dist", [])))

@@ -15,7 +15,7 @@ GZIP = f"{TAR}+gzip"
 ZSTD = f"{TAR}+zstd"
 
 EPOCH = 315_619_200
-"""The time of every file. It is in 1980, as zip archives and so wheels cannot hold an earlier one."""
+"""The time of files, unless a layer names another. Zip archives cannot hold one before 1980."""
 CREATED = "1980-01-02T00:00:00Z"
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from jaxstack.errors import JaxstackError
-from jaxstack.oci.model import Layer
+from jaxstack.oci.model import EPOCH, Layer
 from jaxstack.oci.store import CHUNK, Store
 from jaxstack.oci.streams import Deflated, Stream
 from jaxstack.oci.tarheader import Owner, header
@@ -27,8 +27,9 @@ def chunks_of(file: IO[bytes]) -> Iterable[bytes]:
 class LayerWriter:
     """Paths are relative to the image's root. Entries for parent folders are added as needed."""
 
-    def __init__(self, stream: Stream, file: IO[bytes], store: Store, comment: str) -> None:
+    def __init__(self, stream: Stream, file: IO[bytes], store: Store, comment: str, time: int) -> None:
         self._stream, self._file, self._store, self._comment = stream, file, store, comment
+        self._time = time
         self._folders = {""}
 
     def add_file(self, path: str, content: bytes, mode: int = 0o644) -> None:
@@ -92,7 +93,7 @@ class LayerWriter:
         self.add_folder(posixpath.dirname(path))
         if kind == tarfile.DIRTYPE:
             self._folders.add(path)
-        self._stream.write(header(path, kind, mode, size, link, owner))
+        self._stream.write(header(path, kind, mode, size, link, owner, self._time))
 
 
 def seal(stream: Stream, file: IO[bytes], store: Store, comment: str) -> Layer:
@@ -111,10 +112,10 @@ def _opened(store: Store, compression: str) -> Iterator[tuple[Stream, IO[bytes]]
 
 
 @contextmanager
-def new_layer(store: Store, compression: str, comment: str) -> Iterator[LayerWriter]:
-    """Call `finish` inside the block to keep the layer."""
+def new_layer(store: Store, compression: str, comment: str, time: int = EPOCH) -> Iterator[LayerWriter]:
+    """Every entry gets `time`. Call `finish` inside the block to keep the layer."""
     with _opened(store, compression) as (stream, file):
-        yield LayerWriter(stream, file, store, comment)
+        yield LayerWriter(stream, file, store, comment, time)
 
 
 def layer_from_tar(store: Store, compression: str, archive: IO[bytes]) -> Layer:
