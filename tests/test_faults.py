@@ -235,9 +235,12 @@ def test_ctrl_c_leaves_no_child_mount_or_container(tiny, docker, runtime):
     assert docker("ps", "--all", "--quiet").stdout == ""
 
 
-def interrupt_at(child, marker, send):
-    """Stop jaxstack once a process has `marker` in its command line."""
-    while not running(marker):
+def press_ctrl_c(pid):
+    os.killpg(pid, signal.SIGINT)
+
+
+def interrupt_at(child, has_begun, send):
+    while not has_begun():
         assert child.poll() is None, child.stderr.read()
         time.sleep(0.05)
     send(child.pid)
@@ -247,14 +250,14 @@ def interrupt_at(child, marker, send):
 
 @pytest.mark.parametrize(
     "send",
-    [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)],
+    [press_ctrl_c, lambda pid: os.kill(pid, signal.SIGTERM)],
     ids=["Ctrl-C", "SIGTERM"],
 )
 def test_stopping_while_debian_is_set_up_leaves_nothing(tiny, tmp_path, send):
     (temporary := tmp_path / "tmp").mkdir()
     tiny.write("stacks.yaml", TINY + "apt: [hello]\n")
     tiny.env["TMPDIR"] = str(temporary)
-    interrupt_at(start(tiny, "build", "--no-test"), f"{temporary}/mmdebstrap", send)
+    interrupt_at(start(tiny, "build", "--no-test"), lambda: any(temporary.glob("*/*/var/lib/apt")), send)
     assert running(str(temporary)) == []
     assert list(temporary.iterdir()) == []
     assert str(temporary) not in Path("/proc/mounts").read_text()
@@ -263,7 +266,7 @@ def test_stopping_while_debian_is_set_up_leaves_nothing(tiny, tmp_path, send):
 def test_ctrl_c_ends_a_docker_build(tiny, docker):
     sleep = f"sleep 300.{random.randrange(10**9)}"
     tiny.matrix(TINY, f"run: ['{sleep}']").env.update(docker.env)
-    interrupt_at(start(tiny, "build", "--no-test"), sleep, lambda pid: os.killpg(pid, signal.SIGINT))
+    interrupt_at(start(tiny, "build", "--no-test"), lambda: running(sleep), press_ctrl_c)
     for _ in range(100):  # The daemon ends the build when its client hangs up.
         if not (left := running(sleep) + docker("ps", "--all", "--quiet").stdout.split()):
             break

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from jaxstack import process, progress, runtime, shipped
 from jaxstack.errors import InputError, JaxstackError
@@ -56,9 +58,12 @@ def _mmdebstrap(store: Store, suite: str, platform: Platform) -> Iterator[list[s
     epoch = f"SOURCE_DATE_EPOCH={EPOCH}"
     if shutil.which("mmdebstrap") and bubblewrap.has_many_users():
         mode = "root" if os.geteuid() == 0 else "unshare"
-        # mmdebstrap stops and tidies up only if its workers get the signal too. `timeout` passes it to all.
-        line = ["timeout", "0", "env", epoch, "mmdebstrap", f"--mode={mode}"]
-        yield [*emulation.prefix(store.cache, platform.arch), *line]
+        # Not in the cache, which apt's own user may be unable to enter.
+        with tempfile.TemporaryDirectory(prefix="mmdebstrap-", ignore_cleanup_errors=True) as temporary:
+            Path(temporary).chmod(0o1777)
+            # It stops only if its workers get the signal too, and `timeout` passes one on to all of them.
+            line = ["timeout", "0", "env", epoch, f"TMPDIR={temporary}", "mmdebstrap", f"--mode={mode}"]
+            yield [*emulation.prefix(store.cache, platform.arch), *line]
         return
     if not docker.is_available():
         raise JaxstackError(
