@@ -98,7 +98,7 @@ def cuda12(bench):
         pulls = [
             pull(tag, step) for step in ("images pull", "content fetch") for tag in ("ours-zstd", "docker")
         ]
-        seconds = medians(bench.runs, *pulls)
+        seconds = medians(1, *pulls)
     yield versus("containerd pulls and unpacks that", seconds[0], "Docker's image", seconds[1])
     yield versus("of which, fetching", seconds[2], "Docker's image", seconds[3])
 
