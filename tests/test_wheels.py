@@ -138,7 +138,7 @@ def test_a_layer_holds_what_pip_installs(store, compilers, installed_by_pip, com
 
 
 def test_a_members_deflate_stream_is_copied_as_it_is(store, compilers, tmp_path):
-    path = wheels.wheel(tmp_path, "lib", "1.0", {"lib/data": random.Random(0).randbytes(3000) * 50})
+    path = wheels.wheel(tmp_path, "lib", "1.0", {"lib/data": random.Random(0).randbytes(9000) * 50})
     with zipfile.ZipFile(path) as archive:
         stream = path.read_bytes()[30 + len("lib/data") :][: archive.getinfo("lib/data").compress_size]
     assert stream in store.path(pack(store, compilers, [path]).digest).read_bytes()

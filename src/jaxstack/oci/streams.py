@@ -16,8 +16,8 @@ from jaxstack.oci.store import CHUNK
 
 GZIP_LEVEL = 5
 ZSTD_LEVEL = 3
-WORTH_REUSING = 2048
-"""A smaller deflate stream is compressed again: with its neighbours it comes out smaller, and no slower."""
+WORTH_REUSING = 6 << 10
+"""Smaller deflate streams are compressed again, together. That keeps an image no larger than Docker's."""
 
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # RFC 1952: deflate; no name, time or system
 
