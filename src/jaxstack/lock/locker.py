@@ -57,8 +57,8 @@ class Locker:
         lock = self.stored(stack)
         return lock if lock and self.state(stack) == "current" else self.make(stack)
 
-    def make(self, stack: Stack, *, upgrade: bool = False, release: Collection[str] = ()) -> Lock:
-        """Resolve and store. Earlier pins stay, but for those in `release`, or all of them on `upgrade`."""
+    def make(self, stack: Stack, *, upgrade: bool = False) -> Lock:
+        """Resolve and store. Earlier pins stay where they fit, except on `upgrade`."""
         from jaxstack.lock import explain, releases, resolvers
 
         inputs, downloads = self.inputs(stack), self.downloads(stack)
@@ -68,10 +68,10 @@ class Locker:
         earlier = None if upgrade else self.stored(stack)
         as_of = stack.as_of or (parent and parent.as_of) or (earlier and earlier.as_of) or jax.default_date()
 
-        preferred = _kept(earlier, stack, release) if earlier and earlier.as_of == as_of else {}
+        preferred = _kept(earlier, stack) if earlier and earlier.as_of == as_of else {}
         constraints: Iterable[Pin] = ()
         if parent and stack.workload:
-            preferred |= _kept(parent, stack, release)
+            preferred |= _kept(parent, stack)
             constraints = [parent.pins[name] for name in stack.device.held if name in parent.pins]
         elif parent:
             constraints = parent.pins.values()
@@ -102,10 +102,6 @@ class Locker:
         return self.inputs(stack).digest(parent.digest if parent else "")
 
 
-def _kept(lock: Lock, stack: Stack, release: Collection[str]) -> dict[str, Pin]:
+def _kept(lock: Lock, stack: Stack) -> dict[str, Pin]:
     """The lock's pins that are worth keeping: a package whose own date has moved is chosen afresh."""
-    return {
-        name: pin
-        for name, pin in lock.pins.items()
-        if name not in release and lock.dates.get(name) == stack.dates.get(name)
-    }
+    return {name: pin for name, pin in lock.pins.items() if lock.dates.get(name) == stack.dates.get(name)}
