@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from jax_doctor import signs
-from jax_doctor.children import Outcome
+from jax_doctor import known_errors
+from jax_doctor.children import StepResult
 from jax_doctor.exam import Exam
 from jax_doctor.findings import Finding, brief, listed, names, stack_fix
 from jax_doctor.packages import Installed, Package
@@ -24,13 +24,13 @@ _MISSING_NAME = re.compile(
 )
 
 
-def diagnose(exam: Exam, doing: str, outcome: Outcome, suspect: Package | None = None) -> Finding:
+def diagnose(exam: Exam, doing: str, outcome: StepResult, suspect: Package | None = None) -> Finding:
     """The `fail` for a step that went wrong while `doing` something."""
     text = outcome.error + "\n" + (outcome.log if outcome.died else "")
-    return signs.recognise(exam, text) or blame(exam, doing, outcome, suspect)
+    return known_errors.recognise(exam, text) or blame(exam, doing, outcome, suspect)
 
 
-def blame(exam: Exam, doing: str, outcome: Outcome, suspect: Package | None = None) -> Finding:
+def blame(exam: Exam, doing: str, outcome: StepResult, suspect: Package | None = None) -> Finding:
     """Blames the innermost library on the stack, and the package whose name it missed unless that is jax.
 
     `suspect` is the library that was called. It takes the blame when the stack shows no other.
@@ -82,7 +82,7 @@ def _series(package: Package) -> str:
     return ".".join(package.version.split(".")[:2])
 
 
-def _namespace_nvcc(installed: Installed, doing: str, outcome: Outcome) -> Finding | None:
+def _namespace_nvcc(installed: Installed, doing: str, outcome: StepResult) -> Finding | None:
     """Older jax reads the nvcc wheel's `__file__`, which is None since it became a namespace package."""
     nvcc = installed.get("nvidia-cuda-nvcc-cu12")
     innermost = next((frame for frame in reversed(outcome.frames) if "/jax/" in frame), "")
@@ -116,7 +116,7 @@ def another_release(installed: Installed, package: Package) -> str:
 
 
 def _numpy_abi(
-    installed: Installed, doing: str, outcome: Outcome, stack: Sequence[Package]
+    installed: Installed, doing: str, outcome: StepResult, stack: Sequence[Package]
 ) -> Finding | None:
     built = [package for package in stack if package.name != "numpy"]
     if not (built and NUMPY_ABI.search(outcome.error + outcome.log)):

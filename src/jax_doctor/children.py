@@ -38,7 +38,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     value: Any = None
     error: str = ""
     frames: tuple[str, ...] = ()
@@ -69,7 +69,7 @@ class Children:
                 _kill_group(process)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def run(self, steps: Sequence[Step], environ: Mapping[str, str], seconds: float) -> list[Outcome]:
+    def run(self, steps: Sequence[Step], environ: Mapping[str, str], seconds: float) -> list[StepResult]:
         """Runs the steps in one process, each within `seconds`, up to and including the first that fails."""
         outcomes = []
         logged = 0
@@ -83,7 +83,7 @@ class Children:
                 text = os.pread(log.fileno(), end - logged, logged).decode(errors="replace")
                 logged = end
                 if reply:
-                    outcome = Outcome(reply["value"], reply["error"], tuple(reply["frames"]), text)
+                    outcome = StepResult(reply["value"], reply["error"], tuple(reply["frames"]), text)
                 elif in_time:
                     _kill_group(process)
                     outcome = _death(_ending(process.wait()), text)
@@ -134,7 +134,7 @@ def _ending(status: int) -> str:
     return f"the process exited with status {status}"
 
 
-def _death(ending: str, log: str) -> Outcome:
+def _death(ending: str, log: str) -> StepResult:
     printed, _, report = log.partition(_CRASH_REPORT)
     # faulthandler lists the innermost frame first.
     frames = re.findall(r'File "([^"]+)"', report.partition("Current thread")[2].partition("\n\n")[0])
@@ -142,4 +142,4 @@ def _death(ending: str, log: str) -> Outcome:
         line.strip() for line in printed.splitlines() if line.strip() and not re.match(r"\s+@|\*\*\*", line)
     ]
     error = f"{ending} after printing: {said[-1]}" if said else ending
-    return Outcome(error=error, frames=tuple(reversed(frames)), log=log, died=True)
+    return StepResult(error=error, frames=tuple(reversed(frames)), log=log, died=True)

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from jax_doctor import hardware
-from jax_doctor.children import Children, Outcome, Step
+from jax_doctor.children import Children, Step, StepResult
 from jax_doctor.packages import Installed, Package
 
 DEVICES = ("cpu", "tpu", "cuda12", "cuda13")
@@ -59,7 +59,7 @@ class Exam:
         self._slots = threading.Semaphore(min(os.cpu_count() or 1, _MAX_CHILDREN))
         self._accelerator = threading.Lock()
         self._locks: dict[object, threading.Lock] = {}
-        self._outcomes: dict[object, list[Outcome]] = {}
+        self._outcomes: dict[object, list[StepResult]] = {}
 
     def close(self) -> None:
         self._children.close()
@@ -118,11 +118,11 @@ class Exam:
         """Otherwise CUDA may come from the system of the machine that has the GPU."""
         return self.options.device is not None or not self.absence
 
-    def bare_jax(self) -> Outcome:
+    def bare_jax(self) -> StepResult:
         """Whether jax computes at all, with no plugin."""
         return self.run(Setting.CPU, IMPORT_JAX, Step("backend.compute"))[-1]
 
-    def run(self, setting: Setting, *steps: Step, seconds: float | None = None) -> list[Outcome]:
+    def run(self, setting: Setting, *steps: Step, seconds: float | None = None) -> list[StepResult]:
         """The outcomes up to the first failure. The same steps run once, whichever checks ask."""
         key = (setting, steps)
         exclusive = setting is Setting.HOST or (setting is Setting.PLUGINS and self.platform == "tpu")
@@ -133,26 +133,26 @@ class Exam:
                     self._outcomes[key] = self._run(setting, steps, CPU_DEVICES, seconds)
         return self._outcomes[key]
 
-    def ask_plugin(self, *steps: Step) -> list[Outcome]:
+    def ask_plugin(self, *steps: Step) -> list[StepResult]:
         """Like `run`, with a short time limit for a libtpu that has no TPU to find."""
         seconds = min(_LIBTPU_SECONDS, self.options.timeout) if self.libtpu_without_tpu else None
         return self.run(Setting.PLUGINS, *steps, seconds=seconds)
 
-    def run_each(self, setting: Setting, steps: Sequence[Step]) -> list[Outcome]:
+    def run_each(self, setting: Setting, steps: Sequence[Step]) -> list[StepResult]:
         """An outcome for every step: after a failure, a fresh process takes the rest."""
-        outcomes: list[Outcome] = []
+        outcomes: list[StepResult] = []
         while len(outcomes) < len(steps):
             outcomes += self.run(setting, *steps[len(outcomes) :])
         return outcomes
 
-    def run_together(self, steps: Sequence[Step], devices: int) -> list[Outcome]:
+    def run_together(self, steps: Sequence[Step], devices: int) -> list[StepResult]:
         """Each step in a process of its own that has so many CPU devices, all at once."""
         with self._slots, ThreadPoolExecutor(len(steps)) as pool:
             return list(pool.map(lambda step: self._run(Setting.CPU, [step], devices, None)[0], steps))
 
     def _run(
         self, setting: Setting, steps: Sequence[Step], devices: int, seconds: float | None
-    ) -> list[Outcome]:
+    ) -> list[StepResult]:
         environ = self._child_environ(setting, devices)
         return self._children.run(steps, environ, seconds or self.options.timeout)
 

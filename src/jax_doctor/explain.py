@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from jax_doctor.blame import NUMPY_ABI, blame
-from jax_doctor.children import Outcome, Step
+from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed
+from jax_doctor.known_errors import KNOWN_ERRORS, START_CAUSES, START_EFFECTS
 from jax_doctor.results import Report, Result
-from jax_doctor.signs import SIGNS, START_CAUSES, START_EFFECTS
 
 _FRAME = re.compile(r'File "([^"]+)", line \d+')
 _REMOVED_API = re.compile(
@@ -51,9 +51,9 @@ def _errors(exam: Exam, log: Iterable[str]) -> Iterator[tuple[int, str, Finding]
         if "Traceback (most recent call last)" in line:
             frames = []
         frames += _FRAME.findall(line)
-        for sign in SIGNS:
-            if match := sign.find(line):
-                yield number, sign.name, sign.explain(exam, match[0])
+        for known in KNOWN_ERRORS:
+            if match := known.find(line):
+                yield number, known.name, known.explain(exam, match[0])
                 break
         else:
             if NUMPY_ABI.search(line):
@@ -84,7 +84,7 @@ def _from_traceback(exam: Exam, error: str, frames: list[str], otherwise: Findin
     callers = [frame for frame in frames if not re.search(r"/(?:jax|numpy)/(?!.*-packages/)|^<", frame)]
     if not (callers and exam.installed.owner(callers[-1])):
         return otherwise
-    return blame(exam, "the job", Outcome(error=error, frames=tuple(frames)))
+    return blame(exam, "the job", StepResult(error=error, frames=tuple(frames)))
 
 
 def _abi_advice(line: str) -> Finding:

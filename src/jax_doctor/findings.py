@@ -22,9 +22,11 @@ class Finding:
     summary: str
     packages: tuple[str, ...] = ()
     fix: str = ""
+    missing: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
 
     def named(self, name: str) -> Result:
-        return Result(name, self.status, self.summary, self.packages, self.fix)
+        return Result(name, self.status, self.summary, self.packages, self.fix, self.missing, self.apt)
 
 
 def names(packages: Iterable[Package]) -> tuple[str, ...]:
@@ -51,6 +53,8 @@ def merged(findings: Sequence[Finding]) -> Finding:
         "\n".join(dict.fromkeys(finding.summary for finding in told)),
         tuple(dict.fromkeys(name for finding in told for name in finding.packages)),
         "\n".join(dict.fromkeys(finding.fix for finding in told if finding.fix)),
+        tuple(dict.fromkeys(name for finding in told for name in finding.missing)),
+        tuple(dict.fromkeys(name for finding in told for name in finding.apt)),
     )
 
 

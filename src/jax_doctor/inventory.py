@@ -57,7 +57,7 @@ def take_inventory(exam: Exam) -> Inventory:
         platform.python_version(),
         exam.device,
         {package.name: package.version for package in installed.core},
-        exam.run(Setting.CPU, Step("private.stablehlo_range"))[0].value,
+        exam.run(Setting.CPU, Step("jax_internals.stablehlo_range"))[0].value,
         [_plugin(exam, package, library) for package, library in libraries if library],
     )
 

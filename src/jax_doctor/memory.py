@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_doctor.checks.training import compile_for, compile_trouble
-from jax_doctor.children import Outcome
+from jax_doctor.children import StepResult
 from jax_doctor.exam import CPU_DEVICES, Exam, UsageError
 from jax_doctor.findings import Finding, brief
 from jax_doctor.results import Status
@@ -53,7 +53,7 @@ def measure(exam: Exam, target: Target, step: str | None) -> Memory:
     host_share = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // CPU_DEVICES
     memory = Memory(target.name, step or "built-in", target.capacity or host_share)
     compiled = compile_for(exam, target, *_parse_step(step))
-    if isinstance(compiled, Outcome):
+    if isinstance(compiled, StepResult):
         if compiled.ok:
             return _judge(memory, target, compiled.value)
         if "RESOURCE_EXHAUSTED" in compiled.error:  # The TPU compiler refuses what does not fit.

@@ -14,30 +14,39 @@ STATUSES: tuple[Status, ...] = ("pass", "warn", "fail", "unverified")
 
 @dataclass(frozen=True)
 class Result:
-    """One check's verdict. `packages` are the culprits, and `fix` says what to do about them."""
+    """One check's verdict. `packages` are the culprits, likeliest first, and `fix` says what to do."""
 
     name: str
     status: Status
     summary: str
     packages: tuple[str, ...] = ()
     fix: str = ""
+    missing: tuple[str, ...] = ()
+    """Python packages to install, as requirements: a name, perhaps with a version range."""
+    apt: tuple[str, ...] = ()
+    """Debian packages to install."""
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES:
             raise ValueError(f"{self.name}: status {self.status!r} is not one of {', '.join(STATUSES)}")
 
     def to_dict(self) -> dict[str, Any]:
+        to_install = {"missing": self.missing, "apt": self.apt}
         return {
             "name": self.name,
             "status": self.status,
             "summary": self.summary,
             "packages": list(self.packages),
             "fix": self.fix,
+            **{key: list(names) for key, names in to_install.items() if names},
         }
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Result:
-        return cls(data["name"], data["status"], data["summary"], tuple(data["packages"]), data["fix"])
+        missing, apt = (tuple(data.get(key, ())) for key in ("missing", "apt"))
+        return cls(
+            data["name"], data["status"], data["summary"], tuple(data["packages"]), data["fix"], missing, apt
+        )
 
 
 @dataclass(frozen=True)

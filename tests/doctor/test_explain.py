@@ -1,6 +1,6 @@
 """`jax-doctor explain`."""
 
-from jax_doctor.signs import SIGNS, START_EFFECTS
+from jax_doctor.known_errors import KNOWN_ERRORS, START_EFFECTS
 
 LOG = {
     "rejected-option": "Unexpected option name passed to PJRT_Client_Create: use_tfrt_gpu_client",
@@ -32,7 +32,7 @@ LOG = {
 
 
 def test_each_known_error_is_explained_once_with_its_line(empty, tmp_path):
-    assert {sign.name for sign in SIGNS} <= set(LOG)
+    assert {known.name for known in KNOWN_ERRORS} <= set(LOG)
     (tmp_path / "log").write_bytes(b"\xff\n" + "\n".join([*LOG.values()] * 2).encode())
     results = empty.report("explain", tmp_path / "log")
     assert set(results) == {*LOG, "environment"} - START_EFFECTS

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from jax_doctor.blame import another_release, diagnose
 from jax_doctor.checks.backend import JAX_IS_BROKEN
 from jax_doctor.checks.libraries import works
-from jax_doctor.children import Outcome, Step
+from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, listed, merged, names
 from jax_doctor.packages import Package
@@ -18,7 +18,7 @@ from jax_doctor.sources import is_test
 _SHOWN_PER_PACKAGE = 20
 
 
-def _scan(exam: Exam, files: list[str]) -> Outcome:
+def _scan(exam: Exam, files: list[str]) -> StepResult:
     return exam.run(Setting.CPU, Step("apis.scan", (tuple(files),)))[0]
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jax_doctor import signs
+from jax_doctor import known_errors
 from jax_doctor.blame import NUMPY_ABI, blame, diagnose
 from jax_doctor.checks import driver
-from jax_doctor.children import NO_ANSWER, Outcome, Step
+from jax_doctor.children import NO_ANSWER, Step, StepResult
 from jax_doctor.exam import CPU_DEVICES, IMPORT_JAX, Exam, Setting, free_loopback_address
 from jax_doctor.findings import Finding, brief, jaxlib_name, listed, merged, names, plugin_fault, stack_fix
 from jax_doctor.packages import Package
@@ -26,7 +26,7 @@ _NO_DEVICE = {
 }
 
 
-def _start(exam: Exam) -> list[Outcome]:
+def _start(exam: Exam) -> list[StepResult]:
     steps = (IMPORT_JAX, Step("backend.load_plugins"), Step("backend.compute"))
     return exam.run(Setting.PLUGINS, *steps)
 
@@ -42,16 +42,16 @@ def plugin_library(exam: Exam, packages: list[Package]) -> str | None:
     return None
 
 
-def plugin_trouble(exam: Exam, doing: str, outcome: Outcome) -> Finding:
+def plugin_trouble(exam: Exam, doing: str, outcome: StepResult) -> Finding:
     """Judges an error, a crash or a time-out of the plugin. `doing` completes "fails ..."."""
     text = outcome.error + "\n" + (outcome.log if outcome.died else "")
     if exam.libtpu_without_tpu:
         unknown = Finding("unverified", f"with no TPU, libtpu fails {doing}: {brief(outcome.error)}")
-        return signs.recognise(exam, text, signs.PLUGIN_MISMATCHES) or unknown
+        return known_errors.recognise(exam, text, known_errors.PLUGIN_MISMATCHES) or unknown
     if exam.platform == "tpu" and outcome.error.startswith(NO_ANSWER) and not exam.tpu_left_alone:
-        return signs.waiting_for_slice(exam, outcome.error)
+        return known_errors.waiting_for_slice(exam, outcome.error)
     cause = f"fails {doing} with {jaxlib_name(exam)}: {brief(outcome.error)}"
-    return signs.recognise(exam, text) or plugin_fault(exam, cause)
+    return known_errors.recognise(exam, text) or plugin_fault(exam, cause)
 
 
 def backend_init(exam: Exam) -> Finding:
@@ -64,7 +64,8 @@ def backend_init(exam: Exam) -> Finding:
         return Finding("fail", summary, ("jaxlib",), stack_fix(exam))
     findings = [Finding("pass", f"{CPU_DEVICES} CPU devices come up")]
     findings += filter(
-        None, (signs.recognise(exam, text, signs.PLUGIN_MISMATCHES) for text in imported.value[:1])
+        None,
+        (known_errors.recognise(exam, text, known_errors.PLUGIN_MISMATCHES) for text in imported.value[:1]),
     )
     findings += [_logged_error(exam, error) for error in loaded.value["errors"]]
     if exam.platform == "cuda" and len(findings) == 1:
@@ -76,7 +77,7 @@ def backend_init(exam: Exam) -> Finding:
     return merged(findings)
 
 
-def _failed_start(exam: Exam, outcome: Outcome) -> Finding:
+def _failed_start(exam: Exam, outcome: StepResult) -> Finding:
     if not exam.installed.get("jax"):
         return Finding("fail", f"importing jax fails: {brief(outcome.error)}", ("jax",), stack_fix(exam))
     bare = exam.bare_jax()
@@ -94,7 +95,9 @@ def _other_plugin(exam: Exam, error: str) -> Finding:
 
 
 def _logged_error(exam: Exam, error: str) -> Finding:
-    if known := signs.recognise(exam, error, (*signs.PLUGIN_MISMATCHES, signs.TWO_PLUGINS)):
+    if known := known_errors.recognise(
+        exam, error, (*known_errors.PLUGIN_MISMATCHES, known_errors.TWO_PLUGINS)
+    ):
         return known
     if exam.platform == "cuda" and "cuda" in error:
         return plugin_fault(
@@ -103,7 +106,7 @@ def _logged_error(exam: Exam, error: str) -> Finding:
     return _other_plugin(exam, error)
 
 
-def _cuda_loads(exam: Exam, loaded: Outcome) -> Finding:
+def _cuda_loads(exam: Exam, loaded: StepResult) -> Finding:
     if "cuda" not in loaded.value["platforms"]:
         return plugin_fault(exam, "did not register the cuda platform")
     if not loaded.value["kernels"]:
@@ -133,7 +136,7 @@ def default_backend(exam: Exam) -> Finding:
     found = outcome.value
     if found["platform"] == "cpu" and exam.options.device != "cpu":
         fallback = Finding("fail", "jax has fallen back to the CPU", names(exam.plugin), stack_fix(exam))
-        cause = signs.recognise(exam, outcome.log)
+        cause = known_errors.recognise(exam, outcome.log)
         return replace(cause, summary=f"{fallback.summary}; {cause.summary}") if cause else fallback
     memory = f" with {found['memory'] / 2**30:.1f} GiB each" if found["memory"] else ""
     return Finding(
@@ -171,7 +174,7 @@ def _offers(exam: Exam, library: str) -> Iterator[Finding]:
     if exam.tpu_attached:  # A second client would compete with the first for the device.
         steps = dict(list(steps.items())[:1])
     # One process gives both versions and replies, so that a large plugin is loaded once.
-    ranges = [Step("private.stablehlo_range"), Step("pjrt.stablehlo_range", (library,))]
+    ranges = [Step("jax_internals.stablehlo_range"), Step("pjrt.stablehlo_range", (library,))]
     outcomes = exam.ask_plugin(*steps.values(), *ranges)
     replies = [_judge_reply(exam, offer, outcome) for offer, outcome in zip(steps, outcomes)]
     if doubts := [reply for reply in replies if reply]:
@@ -187,7 +190,7 @@ def _offers(exam: Exam, library: str) -> Iterator[Finding]:
         yield from _stablehlo(exam, outcomes[len(steps) :])
 
 
-def _judge_reply(exam: Exam, offer: str, outcome: Outcome) -> Finding | None:
+def _judge_reply(exam: Exam, offer: str, outcome: StepResult) -> Finding | None:
     """Nothing if the reply is the right one."""
     if not outcome.ok:
         return plugin_trouble(exam, f"when offered {offer}", outcome)
@@ -201,10 +204,10 @@ def _judge_reply(exam: Exam, offer: str, outcome: Outcome) -> Finding | None:
     no_device = any(text in reply.lower() for text in _NO_DEVICE[exam.platform])
     if not reply or (no_device and not exam.tpu_attached):
         return None
-    return plugin_trouble(exam, f"when offered {offer}", Outcome(error=reply))
+    return plugin_trouble(exam, f"when offered {offer}", StepResult(error=reply))
 
 
-def _stablehlo(exam: Exam, outcomes: list[Outcome]) -> Iterator[Finding]:
+def _stablehlo(exam: Exam, outcomes: list[StepResult]) -> Iterator[Finding]:
     if not all(outcome.value for outcome in outcomes):
         if exam.platform == "tpu":  # Older CUDA plugins give no range, and are tied to one jaxlib anyway.
             yield Finding("unverified", "libtpu does not say which StableHLO versions it reads")

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from jax_doctor.children import Outcome, Step
+from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed, merged, names, stack_fix
 from jax_doctor.packages import Package
@@ -25,9 +25,9 @@ _LIBRARIES = {
 }
 
 
-def _survey(exam: Exam) -> list[Outcome]:
+def _survey(exam: Exam) -> list[StepResult]:
     """jax's CUDA folder, plugin discovery, each library's version, and what is then mapped."""
-    steps = [Step("private.cuda_folder"), Step("private.discover_plugins")]
+    steps = [Step("jax_internals.cuda_folder"), Step("jax_internals.discover_plugins")]
     steps += [Step("cuda.library_version", (exam.device, name)) for name in _LIBRARIES]
     steps.append(Step("cuda.mapped_libraries"))
     outcomes = exam.run(Setting.PLUGINS, *steps)
@@ -35,7 +35,7 @@ def _survey(exam: Exam) -> list[Outcome]:
     return exam.run_each(Setting.PLUGINS, steps) if outcomes[2:] and outcomes[-1].died else outcomes
 
 
-def _unasked(outcome: Outcome) -> Finding:
+def _unasked(outcome: StepResult) -> Finding:
     return Finding("unverified", f"the plugin cannot be asked: {brief(outcome.error)}")
 
 

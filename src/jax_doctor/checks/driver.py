@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jax_doctor import signs
+from jax_doctor import known_errors
 from jax_doctor.children import Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief
@@ -21,9 +21,9 @@ def cuda_driver(exam: Exam) -> Finding | None:
         return Finding("fail", f"a GPU is attached, but its driver does not load: {brief(error)}", fix=fix)
     supports = "supports CUDA {}.{}".format(*version) if version else ""
     if version and version[0] < int(exam.device[-2:]):
-        return signs.old_driver(exam, f"it {supports}, and the stack is {exam.device}")
+        return known_errors.old_driver(exam, f"it {supports}, and the stack is {exam.device}")
     if error:
-        return signs.driver_refusal(exam, error)
+        return known_errors.driver_refusal(exam, error)
     return Finding("pass", f"the driver {supports}" + (", and starts" if exam.on_device else ""))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from jax_doctor.blame import MISSING_MODULE, NUMPY_ABI, diagnose, named_provider
-from jax_doctor.children import Outcome, Step
+from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, listed, merged, names
 from jax_doctor.packages import Installed, Package
@@ -66,7 +66,7 @@ def imports(exam: Exam) -> Finding | None:
     loaded, skipped = [], []
     for module, outcome in zip(modules, exam.run_each(Setting.CPU, steps)):
         if outcome.value:
-            outcome = Outcome(error=outcome.value["error"], frames=tuple(outcome.value["frames"]))
+            outcome = StepResult(error=outcome.value["error"], frames=tuple(outcome.value["frames"]))
         if outcome.ok:
             loaded.append(module.package)
         elif _is_fault(installed, module, outcome):
@@ -82,7 +82,7 @@ def imports(exam: Exam) -> Finding | None:
     return Finding("pass" if loaded else "unverified", summary)
 
 
-def _is_fault(installed: Installed, module: _Module, outcome: Outcome) -> bool:
+def _is_fault(installed: Installed, module: _Module, outcome: StepResult) -> bool:
     """Otherwise the import failed for want of an extra, or for a reason that is none of jax's."""
     if outcome.died or NUMPY_ABI.search(outcome.error + outcome.log):
         return True

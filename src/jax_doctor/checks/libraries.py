@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from jax_doctor.blame import diagnose
 from jax_doctor.checks.backend import JAX_IS_BROKEN
-from jax_doctor.children import Outcome, Step
+from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed
+from jax_doctor.known_errors import METADATA_ORDER_FIX
 from jax_doctor.packages import Package
-from jax_doctor.signs import METADATA_ORDER_FIX
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ EXERCISES = (
 )
 
 
-def _exercised(exam: Exam) -> dict[str, Outcome]:
+def _exercised(exam: Exam) -> dict[str, StepResult]:
     """All exercises share a process, because importing the libraries takes longer than calling them."""
     chosen = [exercise for exercise in EXERCISES if exercise.applies(exam)]
     outcomes = exam.run_each(Setting.CPU, [Step(f"libraries.{exercise.function}") for exercise in chosen])
@@ -96,7 +96,7 @@ def works(exam: Exam, package: Package) -> bool:
     return bool(own) and all(_exercised(exam)[exercise.name].ok for exercise in own)
 
 
-def _call_is_at_fault(outcome: Outcome) -> bool:
+def _call_is_at_fault(outcome: StepResult) -> bool:
     """The probe itself named something that this release of the library does not have."""
     ours = bool(outcome.frames) and outcome.frames[-1].endswith("jax_doctor/probes/libraries.py")
     return ours and outcome.error.startswith(("AttributeError", "TypeError", "ImportError"))

@@ -10,7 +10,7 @@ from pathlib import Path
 from jax_doctor.children import Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, listed
-from jax_doctor.signs import HOSTNAME_FIX, SHM_FIX
+from jax_doctor.known_errors import HOSTNAME_FIX, SHM_FIX
 
 _ALLOCATOR = re.compile(r"[^\s:]*(?:tcmalloc|jemalloc|mimalloc|tbbmalloc)[^\s:]*")
 _SYSTEM_PRELOAD = Path("/etc/ld.so.preload")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 
-from jax_doctor import signs
+from jax_doctor import known_errors
 from jax_doctor.blame import diagnose
 from jax_doctor.checks.backend import LEFT_ALONE, default_backend, libtpu_loads, plugin_trouble
 from jax_doctor.checks.surroundings import hostname_resolves
-from jax_doctor.children import Outcome, Step
+from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import CPU_DEVICES, Exam, Setting, free_loopback_address
 from jax_doctor.findings import Finding, brief, listed, merged, names, stack_fix
 from jax_doctor.requirements import release
@@ -24,7 +24,7 @@ _PROCESSES = 2
 _NEEDS_A_GPU = re.compile(r"No visible GPU devices|Unknown backend: 'gpu'|^NotImplementedError")
 
 
-def _cpu_runs(exam: Exam) -> list[Outcome]:
+def _cpu_runs(exam: Exam) -> list[StepResult]:
     """On one device, then on the mesh."""
     return exam.run(Setting.CPU, Step("training.train", (1,)), _TRAIN_ON_MESH)
 
@@ -34,7 +34,7 @@ def _wrong_numbers(exam: Exam, summary: str, *, on_device: bool = False) -> Find
     return Finding("fail", summary, (names(exam.plugin) if on_device else ()) or ("jaxlib",), fix)
 
 
-def _compare(exam: Exam, where: str, outcome: Outcome, *, on_device: bool = False) -> Finding:
+def _compare(exam: Exam, where: str, outcome: StepResult, *, on_device: bool = False) -> Finding:
     """Judges a run against the run on one CPU device."""
     reference = _cpu_runs(exam)[0]
     for run in (reference, outcome):
@@ -71,7 +71,7 @@ def sharded_train_step(exam: Exam) -> Finding:
     return Finding("pass", f"{on_cpu.summary}; the step compiles for {target.description}")
 
 
-def compile_for(exam: Exam, target: Target, *step: str) -> Outcome | Finding:
+def compile_for(exam: Exam, target: Target, *step: str) -> StepResult | Finding:
     """The outcome of compiling, or why the target's compiler cannot be reached."""
     setting = Setting.CPU if target.platform == "cpu" else Setting.PLUGINS
     describe = Step("compiling.describe_target", (target.name,))
@@ -89,11 +89,13 @@ def compile_for(exam: Exam, target: Target, *step: str) -> Outcome | Finding:
     return outcomes[1] if outcomes[0].ok else compile_trouble(exam, target, outcomes[0])
 
 
-def compile_trouble(exam: Exam, target: Target, outcome: Outcome) -> Finding:
+def compile_trouble(exam: Exam, target: Target, outcome: StepResult) -> Finding:
     doing = f"to compile for {target.description}"
     if target.platform == "cpu":
         return diagnose(exam, "compiling", outcome)
-    if target.platform == "cuda" and not signs.recognise(exam, outcome.error, signs.PLUGIN_MISMATCHES):
+    if target.platform == "cuda" and not known_errors.recognise(
+        exam, outcome.error, known_errors.PLUGIN_MISMATCHES
+    ):
         if _NEEDS_A_GPU.search(outcome.error):
             return Finding("unverified", f"this jax needs a GPU {doing}")
         if not (exam.cuda_must_be_complete or any("nvcc" in name for name in names(exam.installed.nvidia))):

@@ -8,7 +8,7 @@ import logging
 import warnings
 from typing import Any
 
-from jax_doctor.probes import private
+from jax_doctor.probes import jax_internals
 
 MADE_UP_OPTION = "jax_doctor_made_up_option"
 
@@ -50,18 +50,18 @@ def load_plugins() -> dict[str, Any]:
     complaints = _Complaints()
     for name in ("jax", "jax_plugins"):
         logging.getLogger(name).addHandler(complaints)
-    platforms = private.discover_plugins()
-    kernels = "cuda" in platforms and private.has_cuda_kernels()
+    platforms = jax_internals.discover_plugins()
+    kernels = "cuda" in platforms and jax_internals.has_cuda_kernels()
     return {"platforms": platforms, "errors": complaints.found, "kernels": kernels}
 
 
 def offer_options(platform: str) -> str:
     """The plugin's reply to jax's options: the error, or nothing if it made a client."""
-    return _reply(private.create_client, platform)
+    return _reply(jax_internals.create_client, platform)
 
 
 def offer_made_up_option(platform: str) -> str:
-    return _reply(private.create_client_with, platform, {MADE_UP_OPTION: 1})
+    return _reply(jax_internals.create_client_with, platform, {MADE_UP_OPTION: 1})
 
 
 def offer_distributed_options(platform: str, address: str) -> str:

@@ -12,7 +12,7 @@ import sys
 import traceback
 from typing import Any
 
-from jax_doctor.probes import private
+from jax_doctor.probes import jax_internals
 
 _PR_SET_PDEATHSIG = 1
 
@@ -26,7 +26,7 @@ def main() -> None:
     os.dup2(2, 1)
     del sys.argv[1:]
     if os.environ.get("JAX_DOCTOR_HIDE_PLUGINS"):
-        private.hide_plugins()
+        jax_internals.hide_plugins()
     for function, arguments in json.load(sys.stdin):
         reply = _call(function, arguments)
         sys.stdout.flush()

@@ -7,15 +7,15 @@ import re
 import subprocess
 from pathlib import Path
 
-from jax_doctor.probes import private
+from jax_doctor.probes import jax_internals
 
 _STUB_LIBRARY = 34
 
 
 def library_version(device: str, name: str) -> list[int | None]:
     """The loaded version, or None if the library does not load, and the one that the plugin was built for."""
-    private.discover_plugins()
-    module = private.cuda_versions(device)
+    jax_internals.discover_plugins()
+    module = jax_internals.cuda_versions(device)
     try:
         loaded = getattr(module, f"{name}_get_version")()
     except (RuntimeError, SystemError):

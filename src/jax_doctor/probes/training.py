@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_doctor.probes import backend, model, private
+from jax_doctor.probes import backend, jax_internals, model
 
 _STEPS = 5
 _MICROBATCHES = 4
@@ -32,7 +32,7 @@ def train(limit: int) -> dict[str, Any]:
 
 
 def train_as_process(address: str, processes: int, rank: int, shape: list[int]) -> dict[str, Any]:
-    private.use_gloo()
+    jax_internals.use_gloo()
     backend.join_cluster(address, processes, rank)
     run = _train(model.make_mesh(jax.devices(), shape))
     jax.distributed.shutdown()

@@ -25,7 +25,7 @@ _DRIVER_FIXES = {
 
 
 @dataclass(frozen=True)
-class Sign:
+class KnownError:
     name: str
     pattern: str
     explain: Callable[[Exam, str], Finding]
@@ -79,19 +79,21 @@ waiting_for_slice = _advice(
 )
 
 PLUGIN_MISMATCHES = (
-    Sign("rejected-option", r"Unexpected option name passed to PJRT_Client_Create: \w+", _rejected_option),
-    Sign(
+    KnownError(
+        "rejected-option", r"Unexpected option name passed to PJRT_Client_Create: \w+", _rejected_option
+    ),
+    KnownError(
         "pjrt-version",
         r"Mismatched PJRT plugin PJRT API.*|Plugin PJRT API version .* older.*"
         r"|Unexpected PJRT_\w+ size.*",
         _plugin_mismatch,
     ),
-    Sign(
+    KnownError(
         "stablehlo-version",
         r"[Ff]ailed to (?:de)?serialize (?:StableHLO|portable artifact).*|Invalid StableHLO target version.*",
         _plugin_mismatch,
     ),
-    Sign(
+    KnownError(
         "plugin-version",
         r"JAX plugin \S+ version \S+ is installed, but it is not compatible.*"
         r"|Pallas TPU requires a.* libtpu.*"
@@ -99,10 +101,10 @@ PLUGIN_MISMATCHES = (
         _plugin_mismatch,
     ),
 )
-TWO_PLUGINS = Sign(
+TWO_PLUGINS = KnownError(
     "two-plugins", r"PJRT_Api already exists for device type", lambda exam, _: rival_plugins(exam)
 )
-CUDA_TOOLS = Sign(
+CUDA_TOOLS = KnownError(
     "cuda-tools",
     r"(?:Couldn't find a suitable version of|Couldn't invoke|Failed to launch) (?:ptxas|nvlink).*"
     r"|No PTX compilation provider is available.*|libdevice not found.*"
@@ -110,63 +112,63 @@ CUDA_TOOLS = Sign(
     _cuda_library,
 )
 
-SIGNS = (
+KNOWN_ERRORS = (
     *PLUGIN_MISMATCHES,
     TWO_PLUGINS,
     CUDA_TOOLS,
-    Sign(
+    KnownError(
         "cuda-libraries",
         r"Outdated \w+ installation found|Unable to load cu\w+\. Is it installed\?"
         r"|Loaded runtime CuDNN library.*"
         r"|DNN library initialization failed|lib(?:cu|nv|nccl)\w*\.so[.\d]*: undefined symbol.*",
         _cuda_library,
     ),
-    Sign(
+    KnownError(
         "cuda-driver",
         r"CUDA driver version is insufficient for CUDA runtime version|cudaErrorInsufficientDriver"
         r"|CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
         old_driver,
     ),
-    Sign("cuda-init", r"cuInit\(0\) failed: .*|failed call to cuInit: .*", driver_refusal),
-    Sign(
+    KnownError("cuda-init", r"cuInit\(0\) failed: .*|failed call to cuInit: .*", driver_refusal),
+    KnownError(
         "plugin-kernels",
         r"No (?:FFI handler registered for|registered implementation for (?:untyped )?custom call to) "
         r".*(?:CUDA|cuda|gpu).*",
         lambda exam, text: plugin_fault(exam, f"has not registered its kernels: {brief(text)}"),
     ),
-    Sign(
+    KnownError(
         "plugin-initialize",
         r"Jax plugin configuration error.*",
         lambda exam, text: plugin_fault(exam, f"did not start, and jax carried on without it: {brief(text)}"),
     ),
-    Sign(
+    KnownError(
         "tpu-in-use",
         r"TPU is already in use by.*|libtpu multi-process lockfile|open\(/dev/(?:vfio|accel).*resource busy",
         _advice("another process holds the TPU", "fuser -v /dev/accel* /dev/vfio/*  # then end that process"),
     ),
-    Sign(
+    KnownError(
         "tpu-slice",
         r"TPU backend initialization is taking more than.*",
         waiting_for_slice,
     ),
-    Sign(
+    KnownError(
         "cpu-fallback",
         r"[^\n:]*Falling back to cpu|Unable to initialize backend '(?:cuda|tpu)'.*|No visible GPU devices",
         _fell_back,
     ),
-    Sign(
+    KnownError(
         "xla-flags",
         r"Unknown flags? in XLA_FLAGS.*",
         _advice("XLA stops at a flag that this jaxlib does not know", "remove that flag from XLA_FLAGS"),
     ),
-    Sign(
+    KnownError(
         "avx",
         r"built using AVX instructions",
         _advice(
             "jaxlib needs AVX, which this CPU or emulator lacks", "run on an x86-64 host with AVX", "jaxlib"
         ),
     ),
-    Sign(
+    KnownError(
         "metadata-order",
         r"Mismatch custom node data",
         _advice(
@@ -176,7 +178,7 @@ SIGNS = (
             "flax",
         ),
     ),
-    Sign(
+    KnownError(
         "multi-host-placement",
         r"device_put's second argument must be a Device or a Sharding which represents addressable devices",
         _advice(
@@ -184,7 +186,7 @@ SIGNS = (
             "use jax.make_array_from_process_local_data, or create it under jax.jit(out_shardings=...)",
         ),
     ),
-    Sign(
+    KnownError(
         "out-of-memory",
         r"RESOURCE_EXHAUSTED.*",
         _advice(
@@ -193,19 +195,19 @@ SIGNS = (
             "jax-doctor memory --target TARGET --step FILE:FUNCTION",
         ),
     ),
-    Sign(
+    KnownError(
         "allocator",
         r"Attempt to free invalid pointer",
         _advice(
             "tcmalloc, usually preloaded, was asked to free another allocator's memory", "unset LD_PRELOAD"
         ),
     ),
-    Sign(
+    KnownError(
         "shared-memory",
         r"Bus error|died of SIGBUS|(?:shared memory|/dev/shm|/psm_).*No space left on device",
         _advice("the usual cause is a full /dev/shm", SHM_FIX),
     ),
-    Sign(
+    KnownError(
         "hostname",
         r"Unable to find address for.*",
         _advice("gloo needs the hostname to resolve", HOSTNAME_FIX),
@@ -217,8 +219,8 @@ START_CAUSES = frozenset({"cuda-init", "cuda-driver", "cuda-libraries", TWO_PLUG
 START_EFFECTS = frozenset({"plugin-initialize", "cpu-fallback"})
 
 
-def recognise(exam: Exam, text: str, signs: tuple[Sign, ...] = SIGNS) -> Finding | None:
-    for sign in signs:
-        if match := sign.find(text):
-            return sign.explain(exam, match[0])
+def recognise(exam: Exam, text: str, among: tuple[KnownError, ...] = KNOWN_ERRORS) -> Finding | None:
+    for known in among:
+        if match := known.find(text):
+            return known.explain(exam, match[0])
     return None
