@@ -1,4 +1,4 @@
-"""Runs probes in child processes, so that a crash or a hang is an outcome like any other."""
+"""Runs probes in child processes, so that a crash or a hang can be reported like any other error."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ import re
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 # The folder or zip file that holds this package replaces the working directory on the child's path, and
 # only until the package is imported: neither may shadow what is examined.
@@ -27,6 +29,8 @@ _BOOTSTRAP = (
 _HOME = str(Path(__file__).absolute().parent.parent)
 NO_ANSWER = "no answer"
 _CRASH_REPORT = "Fatal Python error"
+_LOG_BYTES = 2**16
+"""How much is kept of the start of a step's log, and of its end. It is also what a pipe holds."""
 
 
 @dataclass(frozen=True)
@@ -72,34 +76,33 @@ class Children:
     def run(self, steps: Sequence[Step], environ: Mapping[str, str], seconds: float) -> list[StepResult]:
         """Runs the steps in one process, each within `seconds`, up to and including the first that fails."""
         outcomes = []
-        logged = 0
-        with tempfile.TemporaryFile() as log, self._start(steps, environ, log.fileno()) as process:
-            assert process.stdout
+        channel, childs_end = socket.socketpair()
+        with channel, self._start(steps, environ, childs_end) as process:
+            assert process.stderr
             for _ in steps:
-                in_time = select.select([process.stdout], [], [], seconds)[0]
-                line = process.stdout.readline() if in_time else b""
-                reply = json.loads(line) if line.endswith(b"\n") else None
-                end = reply["logged"] if reply else os.fstat(log.fileno()).st_size
-                text = os.pread(log.fileno(), end - logged, logged).decode(errors="replace")
-                logged = end
-                if reply:
-                    outcome = StepResult(reply["value"], reply["error"], tuple(reply["frames"]), text)
-                elif in_time:
-                    _kill_group(process)
-                    outcome = _death(_ending(process.wait()), text)
+                line, log = _listen(channel, process.stderr, seconds)
+                if line is None:
+                    outcome = _death(f"{NO_ANSWER} within {seconds:g} s", log)
+                elif line:
+                    reply = json.loads(line)
+                    outcome = StepResult(reply["value"], reply["error"], tuple(reply["frames"]), log)
                 else:
-                    outcome = _death(f"{NO_ANSWER} within {seconds:g} s", text)
+                    _kill_group(process)
+                    outcome = _death(_ending(process.wait()), log)
                 outcomes.append(outcome)
                 if not outcome.ok:
                     break
+                # The child waits for this, so that the logs of two steps do not mix.
+                with contextlib.suppress(ConnectionError):
+                    channel.send(b"\n")
         return outcomes
 
     @contextlib.contextmanager
     def _start(
-        self, steps: Sequence[Step], environ: Mapping[str, str], log: int
+        self, steps: Sequence[Step], environ: Mapping[str, str], channel: socket.socket
     ) -> Iterator[subprocess.Popen[bytes]]:
         request = json.dumps([[step.function, step.arguments] for step in steps])
-        with tempfile.TemporaryFile() as stdin, self._lock:
+        with channel, tempfile.TemporaryFile() as stdin, self._lock:
             if self._closed:
                 raise InterruptedError("jax-doctor is stopping")
             os.pwrite(stdin.fileno(), request.encode(), 0)
@@ -107,8 +110,8 @@ class Children:
                 [sys.executable, "-X", "faulthandler", "-c", _BOOTSTRAP, _HOME],
                 bufsize=0,
                 stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=log,
+                stdout=channel.fileno(),
+                stderr=subprocess.PIPE,
                 env={**environ, "TMPDIR": self._scratch},
                 start_new_session=True,
             )
@@ -120,6 +123,30 @@ class Children:
                 with self._lock:
                     self._running.remove(process)
                     _kill_group(process)
+
+
+def _listen(channel: socket.socket, stderr: IO[bytes], seconds: float) -> tuple[bytes | None, str]:
+    """One reply and the log that came with it. The reply is empty after a crash and None after a time-out."""
+    os.set_blocking(stderr.fileno(), False)
+    deadline = time.monotonic() + seconds
+    streams: list[Any] = [channel, stderr]
+    reply, log = bytearray(), bytearray()
+    while channel in streams and not reply.endswith(b"\n"):
+        if (left := deadline - time.monotonic()) <= 0:
+            return None, log.decode(errors="replace")
+        if channel in select.select(streams, [], [], left)[0]:
+            received = b""
+            with contextlib.suppress(ConnectionError):
+                received = channel.recv(_LOG_BYTES)
+            reply += received
+            if not received:
+                streams.remove(channel)
+        printed = stderr.read(_LOG_BYTES)
+        if printed == b"" and stderr in streams:
+            streams.remove(stderr)
+        log += printed or b""
+        del log[_LOG_BYTES:-_LOG_BYTES]
+    return bytes(reply) if reply.endswith(b"\n") else b"", log.decode(errors="replace")
 
 
 def _kill_group(process: subprocess.Popen[bytes]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import os
+import re
 import socket
 import threading
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,12 @@ CPU_DEVICES = 8
 IMPORT_JAX = Step("backend.import_jax")
 _LIBTPU_SECONDS = 15.0
 _MAX_CHILDREN = 4
+# The JAX_ variables that choose the backend and compiler. The others, such as a transfer guard or strict type
+# promotion, are rules for the user's own program, which the probes and the libraries need not follow.
+_BACKEND_VARIABLE = re.compile(
+    r"JAX_\w*(?:PLATFORM|XLA_BACKEND|BACKEND_TARGET|PJRT|VISIBLE_DEVICES|CUDA|TPU|CPU|GPU"
+    r"|SHARDY|PMAP|COORDINATOR|CROSS_HOST)"
+)
 
 
 class UsageError(Exception):
@@ -118,19 +125,31 @@ class Exam:
         """Otherwise CUDA may come from the system of the machine that has the GPU."""
         return self.options.device is not None or not self.absence
 
+    @property
+    def program_settings(self) -> list[str]:
+        """The JAX_ variables that are set and that probes do not get."""
+        jax_variables = (name for name in self.environ if name.startswith("JAX_"))
+        return sorted(name for name in jax_variables if not _BACKEND_VARIABLE.match(name))
+
     def bare_jax(self) -> StepResult:
         """Whether jax computes at all, with no plugin."""
         return self.run(Setting.CPU, IMPORT_JAX, Step("backend.compute"))[-1]
 
-    def run(self, setting: Setting, *steps: Step, seconds: float | None = None) -> list[StepResult]:
-        """The outcomes up to the first failure. The same steps run once, whichever checks ask."""
-        key = (setting, steps)
+    def run(
+        self, setting: Setting, *steps: Step, seconds: float | None = None, as_user: bool = False
+    ) -> list[StepResult]:
+        """The results up to the first failure. The same steps run once, whichever checks ask.
+
+        With `as_user`, the child also gets the `program_settings`.
+        """
+        key = (setting, steps, as_user)
         exclusive = setting is Setting.HOST or (setting is Setting.PLUGINS and self.platform == "tpu")
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._outcomes:
                 # Only one process at a time may hold libtpu, or a GPU in exclusive mode.
                 with self._accelerator if exclusive else contextlib.nullcontext(), self._slots:
-                    self._outcomes[key] = self._run(setting, steps, CPU_DEVICES, seconds)
+                    environ = self._child_environ(setting, CPU_DEVICES, as_user)
+                    self._outcomes[key] = self._children.run(steps, environ, seconds or self.options.timeout)
         return self._outcomes[key]
 
     def ask_plugin(self, *steps: Step) -> list[StepResult]:
@@ -147,18 +166,14 @@ class Exam:
 
     def run_together(self, steps: Sequence[Step], devices: int) -> list[StepResult]:
         """Each step in a process of its own that has so many CPU devices, all at once."""
+        environ, seconds = self._child_environ(Setting.CPU, devices, False), self.options.timeout
         with self._slots, ThreadPoolExecutor(len(steps)) as pool:
-            return list(pool.map(lambda step: self._run(Setting.CPU, [step], devices, None)[0], steps))
+            return list(pool.map(lambda step: self._children.run([step], environ, seconds)[0], steps))
 
-    def _run(
-        self, setting: Setting, steps: Sequence[Step], devices: int, seconds: float | None
-    ) -> list[StepResult]:
-        environ = self._child_environ(setting, devices)
-        return self._children.run(steps, environ, seconds or self.options.timeout)
-
-    def _child_environ(self, setting: Setting, devices: int) -> dict[str, str]:
+    def _child_environ(self, setting: Setting, devices: int, as_user: bool) -> dict[str, str]:
+        withheld = [] if as_user else [*self.program_settings, "PYTHONOPTIMIZE"]
         environ = {
-            **self.environ,
+            **{name: value for name, value in self.environ.items() if name not in withheld},
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "JAX_TRACEBACK_FILTERING": "off",
             "PYTHONWARNINGS": "default::RuntimeWarning",
@@ -169,6 +184,7 @@ class Exam:
         # gRPC would send even loopback traffic through a proxy.
         environ = {name: value for name, value in environ.items() if not name.lower().endswith("_proxy")}
         environ.pop("JAX_PLATFORM_NAME", None)
+        environ.pop("JAX_DEFAULT_DEVICE", None)
         flags = f"{environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count={devices}"
         environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices), XLA_FLAGS=flags.strip())
         if setting is Setting.CPU:

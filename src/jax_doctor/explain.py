@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import TextIO
 
 from jax_doctor.blame import NUMPY_ABI, blame
 from jax_doctor.children import Step, StepResult
@@ -19,10 +20,12 @@ _REMOVED_API = re.compile(
     r"|TypeError: .*got an unexpected keyword argument.*"
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_MAX_LINE = 4000
+_PIECE = 2**14
+_OVERLAP = 2**10
+_MAX_FRAMES = 200
 
 
-def explain(exam: Exam, log: Iterable[str]) -> Report:
+def explain(exam: Exam, log: TextIO) -> Report:
     """One result for each kind of error, at its first appearance, since every host of a job repeats it."""
     results: dict[str, Result] = {}
     for number, name, finding in _errors(exam, log):
@@ -43,14 +46,23 @@ def explain(exam: Exam, log: Iterable[str]) -> Report:
     return Report((*results.values(), here))
 
 
-def _errors(exam: Exam, log: Iterable[str]) -> Iterator[tuple[int, str, Finding]]:
+def _lines(log: TextIO) -> Iterator[tuple[int, str]]:
+    """Numbered lines. A very long one comes in overlapping pieces, so that it is never in memory whole."""
+    number, carried, previous = 1, "", ""
+    while piece := log.readline(_PIECE):
+        if piece != previous:
+            yield number, _COLOUR.sub("", carried + piece)
+        previous = piece
+        number, carried = (number + 1, "") if piece.endswith("\n") else (number, piece[-_OVERLAP:])
+
+
+def _errors(exam: Exam, log: TextIO) -> Iterator[tuple[int, str, Finding]]:
     frames: list[str] = []
     abi: tuple[int, str] | None = None
-    for number, raw in enumerate(log, 1):
-        line = _COLOUR.sub("", raw[:_MAX_LINE])
+    for number, line in _lines(log):
         if "Traceback (most recent call last)" in line:
             frames = []
-        frames += _FRAME.findall(line)
+        frames = (frames + _FRAME.findall(line))[-_MAX_FRAMES:]
         for known in KNOWN_ERRORS:
             if match := known.find(line):
                 yield number, known.name, known.explain(exam, match[0])

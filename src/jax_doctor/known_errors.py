@@ -153,7 +153,8 @@ KNOWN_ERRORS = (
     ),
     KnownError(
         "cpu-fallback",
-        r"[^\n:]*Falling back to cpu|Unable to initialize backend '(?:cuda|tpu)'.*|No visible GPU devices",
+        r"(?:An? [^\n:]{0,200})?Falling back to cpu"
+        r"|Unable to initialize backend '(?:cuda|tpu)'.*|No visible GPU devices",
         _fell_back,
     ),
     KnownError(

@@ -14,16 +14,17 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 _VERSION = re.compile(
-    r"v?(?P<release>\d+(?:\.\d+)*)(?:[._-]?(?P<phase>a|b|rc)(?P<pre>\d*))?"
-    r"(?:[._-]?post(?P<post>\d*))?(?:[._-]?dev(?P<dev>\d*))?"
+    r"v?(?:(?P<epoch>\d+)!)?(?P<release>\d+(?:\.\d+)*)"
+    r"(?:[._-]?(?P<phase>alpha|beta|preview|pre|rc|a|b|c)[._-]?(?P<pre>\d*))?"
+    r"(?:(?:[._-]?(?:post|rev|r)[._-]?|-(?=\d))(?P<post>\d*))?(?:[._-]?dev[._-]?(?P<dev>\d*))?"
+    r"(?:\+(?P<local>[a-z\d._-]+))?"
 )
 _REQUIREMENT = re.compile(r"\s*(?P<name>[\w.-]+)\s*(?:\[[^]]*\])?(?P<specifier>[^;]*)(?:;(?P<marker>.*))?")
 _CLAUSE = re.compile(r"(===|[=!<>~]=|[<>])\s*([^\s,)]+)")
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "===": operator.eq,
     "==": operator.eq,
     "!=": operator.ne,
     "<=": operator.le,
@@ -57,25 +58,56 @@ def release(version: str) -> tuple[int, ...]:
     return tuple(numbers)
 
 
-def _order(version: str) -> tuple[Any, ...]:
-    match = _VERSION.match(version)
+class _Version(NamedTuple):
+    """A version without its local part, in the order of PEP 440."""
+
+    epoch: int
+    release: tuple[int, ...]
+    phase: str
+    """`a`, `b` or `c` for a pre-release. A final release has `z` and a bare .dev release nothing."""
+    pre: int
+    post: int
+    dev: float
+
+
+def _parse(version: str) -> tuple[_Version, list[object]]:
+    """The version, and the segments of its local part."""
+    match = _VERSION.match(version.lower())
     if not match:
-        return ((),)
+        return _Version(-1, (), "", 0, -1, 0), []
     post = -1 if match["post"] is None else int(match["post"] or 0)
     dev = math.inf if match["dev"] is None else int(match["dev"] or 0)
-    # A bare .dev release comes before every pre-release, and a final release after them.
-    phase = match["phase"] or ("" if dev != math.inf and post < 0 else "z")
-    return release(version), phase, int(match["pre"] or 0), post, dev
+    phase = min(match["phase"][0], "c") if match["phase"] else "" if dev != math.inf and post < 0 else "z"
+    local = [int(part) if part.isdigit() else part for part in re.findall(r"[^._-]+", match["local"] or "")]
+    public = _Version(int(match["epoch"] or 0), release(match[0]), phase, int(match["pre"] or 0), post, dev)
+    return public, list(local)
+
+
+def _has_prefix(version: _Version, prefix: str) -> bool:
+    wanted, length = _parse(prefix)[0], prefix.count(".") + 1
+    found, numbers = ((each.release + (0,) * length)[:length] for each in (version, wanted))
+    return (version.epoch, found) == (wanted.epoch, numbers)
 
 
 def _holds(version: str, symbol: str, bound: str) -> bool:
+    (found, local), (limit, wanted_local) = _parse(version), _parse(bound)
+    if symbol == "===":
+        return version.lower() == bound.lower()
+    if symbol == "!=":
+        return not _holds(version, "==", bound)
     if symbol == "~=":
-        return _holds(version, ">=", bound) and _holds(version, "==", bound.rpartition(".")[0] + ".*")
-    if bound.endswith(".*"):
-        length = bound.count(".")
-        padding = (0,) * length
-        return _OPERATORS[symbol]((release(version) + padding)[:length], (release(bound) + padding)[:length])
-    return _OPERATORS[symbol](_order(version), _order(bound))
+        series = re.match(r"v?[\d!.]*(?=\.\d)|", bound)
+        return found >= limit and bool(series and _has_prefix(found, series[0]))
+    if symbol == "==" and bound.endswith(".*"):
+        return _has_prefix(found, bound[:-2])
+    if symbol == "==":
+        return found == limit and wanted_local in ([], local)
+    # <V excludes V's own pre-releases, and >V its post-releases, unless V is itself of that kind.
+    if symbol == "<" and limit.phase == "z" and limit.dev == math.inf:
+        limit = limit._replace(phase="" if limit.post < 0 else "z", dev=0)
+    if symbol == ">" and limit.post < 0 and limit.dev == math.inf:
+        found = found._replace(post=-1, dev=math.inf) if found.post >= 0 else found
+    return _OPERATORS[symbol](found, limit)
 
 
 @dataclass(frozen=True)

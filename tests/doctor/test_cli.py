@@ -1,6 +1,7 @@
 """The command line, the single file and the child processes."""
 
 import ast
+import contextlib
 import io
 import os
 import select
@@ -13,6 +14,7 @@ import pytest
 from doctor.environments import package, statuses
 
 from jax_doctor.bundle import bundle
+from jax_doctor.children import Children, Step
 from jax_doctor.results import Report, Result
 
 
@@ -115,3 +117,13 @@ def test_no_child_outlives_the_doctor(layer, tmp_path, ending):
     assert select.select([child], [], [], 60)[0]
     os.close(child)
     assert ending == signal.SIGKILL or not list(tmp_path.glob("jax-doctor-*"))
+
+
+def test_only_the_start_and_end_of_a_noisy_step_are_kept(layer):
+    (layer / "noisy.py").write_text("print('first')\nfor _ in range(50): print('x' * 2**20)\nprint('last')")
+    (layer / "quiet.py").write_text("print('second step')")
+    steps = [Step("imports.load", (module,)) for module in ("noisy", "quiet")]
+    with contextlib.closing(Children()) as children:
+        noisy, quiet = children.run(steps, {"PYTHONPATH": str(layer)}, 120)
+    assert (noisy.log[:6], noisy.log[-5:], quiet.log) == ("first\n", "last\n", "second step\n")
+    assert len(noisy.log) < 2**20

@@ -1,5 +1,8 @@
 """`jax-doctor explain`."""
 
+import subprocess
+import sys
+
 from jax_doctor.known_errors import KNOWN_ERRORS, START_EFFECTS
 
 LOG = {
@@ -68,3 +71,11 @@ def test_a_traceback_from_another_machine_names_the_library(stack):
 def test_a_log_with_no_known_error_is_no_pass(stack):
     results = stack.report("explain", stdin="TypeError: my_function() got an unexpected keyword argument 'x'")
     assert [result.status for result in results.values()] == ["unverified"]
+
+
+def test_a_log_with_no_newlines_is_searched_to_its_end_in_little_memory(doctor, tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        log.seek(2**28 - 10)  # The error lies across two of the pieces that are read.
+        log.write(LOG["xla-flags"])
+    command = ["prlimit", f"--data={2**27}", sys.executable, doctor, "explain", tmp_path / "log"]
+    assert "line 1: XLA stops at a flag" in subprocess.run(command, capture_output=True, text=True).stdout

@@ -70,3 +70,7 @@ def test_a_step_that_breaks_the_contract_says_how(cuda, measure, function, messa
     memory = measure(cuda, "h100-8", function)
     assert (memory["status"], memory["fits"]) == ("fail", None)
     assert message in memory["summary"]
+
+
+def test_the_users_step_is_measured_with_the_users_settings(stack, measure):
+    assert measure(stack.setting(JAX_ENABLE_X64="1"), "cpu", "unplaced")["argument_bytes"] == 3 * 8

@@ -1,7 +1,7 @@
 """The standard-library requirement parser agrees with `packaging`."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
@@ -9,17 +9,35 @@ from packaging.specifiers import SpecifierSet
 from jax_doctor.checks.versions import read_lock
 from jax_doctor.requirements import Requirement
 
-releases = st.lists(st.integers(0, 11).map(str), min_size=2, max_size=4).map(".".join)
-versions = st.tuples(releases, st.sampled_from(["", "rc1", "a2", ".dev3", ".post1", "rc1.dev1"])).map("".join)
+
+def joined(*parts):
+    return st.tuples(*(st.sampled_from(part) if isinstance(part, list) else part for part in parts)).map(
+        "".join
+    )
+
+
+# Few numbers, so that a version and a bound often differ only in their suffixes.
+releases = joined(["", "", "", "1!"], ["1.0", "1.0.0", "1.0.1", "1.1", "1.10", "2.0", "2.0.0.0"])
+public = joined(
+    releases,
+    ["", "", "a2", "rc1", "rc2", "-Beta.1", "c1"],
+    ["", "", ".post1", ".post2", "-1"],
+    ["", "", ".dev0", ".dev3"],
+)
+versions = joined(public, ["", "", "+cpu", "+cu12.1", "+CU12-01"])
 clauses = st.one_of(
-    st.tuples(st.sampled_from(["==", "!=", ">=", "<="]), versions).map("".join),
-    st.tuples(st.sampled_from(["==", "!="]), releases, st.just(".*")).map("".join),
-    releases.map("~={}".format),
+    joined(["<", ">", "<=", ">=", "~="], public),
+    joined(["<", ">"], releases),
+    joined(["==", "!=", "==="], versions),
+    joined(["==", "!="], releases, [".*"]),
 )
 
 
-@settings(deadline=None, database=None, derandomize=True, max_examples=500)
+@settings(deadline=None, database=None, derandomize=True, max_examples=2000)
 @given(versions, clauses)
+@example("2.0.0rc1", "<2")
+@example("1.0.post1", ">1.0")
+@example("1.0+cpu", "==1.0+cu12")
 def test_specifiers_agree_with_packaging(version, clause):
     assert Requirement("x", clause).allows(version) == SpecifierSet(clause).contains(
         version, prereleases=True

@@ -117,3 +117,30 @@ def test_a_flag_that_xla_does_not_know_is_the_cause_and_no_package_is_blamed(sta
 @pytest.mark.parametrize("variable", ["JAX_PLATFORMS", "JAX_PLATFORM_NAME"])
 def test_cpu_checks_ignore_the_platform_that_the_user_chose(stack, variable):
     assert stack.setting(**{variable: "tpu"}).check("backend-init").status == "pass"
+
+
+STRICT = {
+    "JAX_TRANSFER_GUARD": "disallow",
+    "JAX_TRANSFER_GUARD_HOST_TO_DEVICE": "disallow_explicit",
+    "JAX_NUMPY_RANK_PROMOTION": "raise",
+    "JAX_NUMPY_DTYPE_PROMOTION": "strict",
+    "JAX_LEGACY_PRNG_KEY": "error",
+    "JAX_DEBUG_INFS": "1",
+    "JAX_CHECK_TRACER_LEAKS": "1",
+    "JAX_NO_TRACING": "1",
+    "JAX_DISABLE_JIT": "1",
+    "JAX_ARRAY_GARBAGE_COLLECTION_GUARD": "fatal",
+    "JAX_DEFAULT_MATMUL_PRECISION": "BF16_BF16_F32",
+}
+
+
+def test_strictness_settings_do_not_fail_a_sound_stack(stack):
+    strict = stack.setting(JAXSTACK_DEVICE="cpu", **STRICT)
+    for result in strict.checks("backend-init", "accelerator", "optax", flags=["--require-device"]):
+        assert result.status == "pass", result
+
+
+def test_a_setting_that_jax_refuses_fails_and_no_package_is_blamed(stack):
+    result = stack.setting(JAX_NUMPY_RANK_PROMOTION="never").check("backend-init")
+    assert (result.status, result.packages) == ("fail", ())
+    assert "JAX_NUMPY_RANK_PROMOTION" in result.summary

@@ -1,9 +1,10 @@
 """The TPU path, with real jax and a fake libtpu. No real libtpu has met these checks."""
 
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
-from doctor.environments import package, shared_library, statuses
+from doctor.environments import package, sabotage, shared_library, statuses
 
 MODULE = """
     import os
@@ -34,11 +35,40 @@ def with_chip(environment, folder, *, passed_in=True):
     return environment.within("--dev-bind", "/dev/null", "/dev/vfio/0") if passed_in else environment
 
 
-def test_a_libtpu_that_cannot_be_loaded_is_unverified(tpu):
-    names = ("versions", "cpu-train-step", "backend-init", "pjrt-options", "sharded-train-step")
-    results = tpu(library=b"junk").checks(*names)
-    assert [result.status for result in results] == ["pass"] * 2 + ["unverified"] * 3
-    assert all("libtpu.so" in result.summary for result in results[2:])
+@pytest.mark.parametrize(
+    "source", [None, "int no_pjrt_api;", "void abort(); __attribute__((constructor)) void f() { abort(); }"]
+)
+def test_a_libtpu_that_cannot_be_loaded_fails(tpu, tmp_path, source):
+    library = shared_library(tmp_path / "other.so", source).read_bytes() if source else b"junk"
+    names = ("backend-init", "pjrt-options", *([] if source else ["sharded-train-step"]))
+    for result in tpu(library=library).checks(*names):
+        assert (result.status, result.packages) == ("fail", ("libtpu",))
+        assert "fails to load" in result.summary
+
+
+def test_a_library_path_that_does_not_exist_is_ignored_as_jax_ignores_it(tpu):
+    assert tpu().setting(TPU_LIBRARY_PATH="/no/such.so").check("backend-init").status == "pass"
+
+
+def test_a_pallas_step_is_not_refused_for_the_age_of_the_cpu_backend(tpu, tmp_path):
+    """The fake libtpu cannot compile, so CPU devices stand in, and the step lowers its kernel for a TPU."""
+    code = """
+        import types, jax.experimental.topologies as topologies, jax
+        topologies.get_topology_desc = lambda **_: types.SimpleNamespace(devices=jax.devices())
+    """
+    step = """
+        import jax, jax.export, numpy as np
+        from jax.experimental import pallas
+        def copy(source, target): target[...] = source[...]
+        def step(devices):
+            block = np.ones((8, 128), "float32")
+            jax.export.export(jax.jit(pallas.pallas_call(copy, out_shape=block)), platforms=["tpu"])(block)
+            return jax.jit(abs), (block,)
+    """
+    (tmp_path / "step.py").write_text(dedent(step))
+    environment = tpu().layered(sabotage(tmp_path / "topology", code))
+    done = environment.run("memory", "--target", "v5p-16", "--step", f"{tmp_path}/step.py:step")
+    assert done.stdout.splitlines()[-1].startswith("pass: fits")
 
 
 def test_a_libtpu_that_accepts_the_options_passes_and_is_kept_off_the_metadata_server(tpu):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from jax_doctor import known_errors
 from jax_doctor.blame import NUMPY_ABI, blame, diagnose
@@ -33,7 +34,7 @@ def _start(exam: Exam) -> list[StepResult]:
 
 def plugin_library(exam: Exam, packages: list[Package]) -> str | None:
     """The shared library that has the PJRT API."""
-    if packages == exam.installed.libtpus and exam.environ.get("TPU_LIBRARY_PATH"):
+    if packages == exam.installed.libtpus and Path(exam.environ.get("TPU_LIBRARY_PATH", "")).is_file():
         return exam.environ["TPU_LIBRARY_PATH"]
     for package in packages:
         for path in sorted(package.paths):
@@ -68,6 +69,7 @@ def backend_init(exam: Exam) -> Finding:
         (known_errors.recognise(exam, text, known_errors.PLUGIN_MISMATCHES) for text in imported.value[:1]),
     )
     findings += [_logged_error(exam, error) for error in loaded.value["errors"]]
+    findings += _refused_settings(exam)
     if exam.platform == "cuda" and len(findings) == 1:
         findings.append(_cuda_loads(exam, loaded))
     elif exam.platform == "tpu":
@@ -75,6 +77,14 @@ def backend_init(exam: Exam) -> Finding:
     if exam.on_device and merged(findings).status == "pass":
         findings.append(default_backend(exam))
     return merged(findings)
+
+
+def _refused_settings(exam: Exam) -> Iterator[Finding]:
+    """The probes run without most JAX_ variables, but one with a wrong value stops `import jax`."""
+    if exam.program_settings and not (imported := exam.run(Setting.CPU, IMPORT_JAX, as_user=True)[0]).ok:
+        settings = listed(exam.program_settings)
+        summary = f"jax imports only without the settings of {settings}: {brief(imported.error)}"
+        yield Finding("fail", summary, fix="correct or unset the variable that the error names")
 
 
 def _failed_start(exam: Exam, outcome: StepResult) -> Finding:
@@ -120,9 +130,13 @@ def libtpu_loads(exam: Exam) -> Finding:
     library = plugin_library(exam, exam.plugin)
     if not library:
         return Finding("fail", "no libtpu.so is installed", ("libtpu",), stack_fix(exam))
-    version = exam.ask_plugin(Step("pjrt.api_version", (library,)))[0]
-    if not version.ok:
+    # jax finds the wheel's library through its Python module.
+    module = [Step("imports.load", ("libtpu",))] if exam.installed.owner(library) else []
+    version = exam.ask_plugin(*module, Step("pjrt.api_version", (library,)))[-1]
+    if version.error.startswith(NO_ANSWER):
         return plugin_trouble(exam, "to load", version)
+    if not version.ok:  # Loading needs no TPU.
+        return plugin_fault(exam, f"fails to load: {brief(version.error)}")
     return Finding("pass", f"libtpu loads and has PJRT API {version.value}")
 
 

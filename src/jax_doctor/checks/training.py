@@ -85,7 +85,9 @@ def compile_for(exam: Exam, target: Target, *step: str) -> StepResult | Finding:
         # A libtpu that hangs does so here, and gets only the short time limit.
         if not (described := exam.ask_plugin(describe)[0]).ok:
             return compile_trouble(exam, target, described)
-    outcomes = exam.run(setting, describe, Step("compiling.compile_step", (target.name, *step)))
+    outcomes = exam.run(
+        setting, describe, Step("compiling.compile_step", (target.name, *step)), as_user=bool(step)
+    )
     return outcomes[1] if outcomes[0].ok else compile_trouble(exam, target, outcomes[0])
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from jax_doctor.probes import jax_internals
 
 _PR_SET_PDEATHSIG = 1
+_MAX_ERROR = 20_000
 
 
 def main() -> None:
@@ -31,8 +32,9 @@ def main() -> None:
         reply = _call(function, arguments)
         sys.stdout.flush()
         sys.stderr.flush()
-        print(json.dumps({**reply, "logged": os.fstat(2).st_size}), file=replies, flush=True)
-        if reply["error"]:
+        print(json.dumps(reply), file=replies, flush=True)
+        # The parent answers once it has read this step's log.
+        if reply["error"] or not os.read(replies.fileno(), 1):
             break
     os._exit(0)  # Exit handlers of a half-initialised runtime can hang.
 
@@ -57,4 +59,4 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     text = f"{type(chain[-1]).__name__}: {chain[-1]}"
     if str(chain[-1]) not in str(error):
         text += f" (raised as {type(error).__name__}: {error})"
-    return {"error": text, "frames": frames}
+    return {"error": text[:_MAX_ERROR], "frames": frames}

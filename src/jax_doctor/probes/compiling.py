@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from jax_doctor.probes import model
+from jax_doctor.probes import jax_internals, model
 from jax_doctor.targets import TARGETS
 
 
@@ -44,6 +44,7 @@ def _lower(name: str, file: str, function: str) -> Any:
 
 def compile_step(name: str, file: str = "", function: str = "") -> dict[str, int]:
     """Returns bytes per device."""
+    jax_internals.forget_tpu_vm()
     compiled = _lower(name, file, function).compile(dict(TARGETS[name].compiler_options) or None)
     # A step that ignores the devices that it is given compiles too, but for this machine's CPU.
     shardings = jax.tree.leaves((compiled.input_shardings, compiled.output_shardings))

@@ -68,3 +68,8 @@ def use_gloo() -> None:
         config.update("jax_cpu_collectives_implementation", "gloo")
     else:
         config.update("jax_cpu_enable_gloo_collectives", True)
+
+
+def forget_tpu_vm() -> None:
+    """On a TPU VM, Pallas reads libtpu's age from the default backend, which in a probe is the CPU."""
+    vars(importlib.import_module("jax._src.cloud_tpu_init"))["running_in_cloud_tpu_vm"] = False
