@@ -26,8 +26,7 @@ _MISSING_NAME = re.compile(
 
 def diagnose(exam: Exam, doing: str, outcome: StepResult, suspect: Package | None = None) -> Finding:
     """The `fail` for a step that went wrong while `doing` something."""
-    text = outcome.error + "\n" + (outcome.log if outcome.died else "")
-    return known_errors.recognise(exam, text) or blame(exam, doing, outcome, suspect)
+    return known_errors.recognise(exam, outcome.evidence) or blame(exam, doing, outcome, suspect)
 
 
 def blame(exam: Exam, doing: str, outcome: StepResult, suspect: Package | None = None) -> Finding:
@@ -54,7 +53,7 @@ def blame(exam: Exam, doing: str, outcome: StepResult, suspect: Package | None =
 
 
 def _culprits(installed: Installed, stack: Sequence[Package], provider: Package | None) -> list[Package]:
-    # A provider's own frames, such as its module's __getattr__, only deliver the news.
+    # A provider's own frames, such as its module's __getattr__, only raise the error.
     callers = [package for package in stack if package is not provider] or stack
     others = [package for package in callers if package.name not in _JAX]
     built_on_jax = installed.dependents + installed.optional_dependents

@@ -56,6 +56,11 @@ class StepResult:
     def ok(self) -> bool:
         return not self.error
 
+    @property
+    def evidence(self) -> str:
+        """The error and, after a crash, the log."""
+        return self.error + "\n" + (self.log if self.died else "")
+
 
 class Children:
     """Starts children, and when it is closed ends them and removes their temporary files."""

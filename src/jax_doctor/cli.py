@@ -13,9 +13,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jax_doctor.accelerators import DEVICES, choose
 from jax_doctor.checks import CHECKS, examine
 from jax_doctor.checks.versions import read_lock
-from jax_doctor.exam import DEVICES, Exam, Options, UsageError
+from jax_doctor.exam import Exam, Options, UsageError
 from jax_doctor.explain import explain
 from jax_doctor.inventory import Inventory, take_inventory
 from jax_doctor.memory import Memory, measure
@@ -124,7 +125,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))  # Unwinding ends the children.
     try:
-        exam = Exam(_options(arguments), Installed.read(sys.path), os.environ)
+        exam = Exam(_options(arguments), Installed.read(sys.path), os.environ, choose)
         with contextlib.closing(exam):
             answer, ok = _answer(exam, arguments)
     except (UsageError, OSError) as error:

@@ -8,20 +8,20 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jax_doctor import hardware
 from jax_doctor.children import Children, Step, StepResult
-from jax_doctor.packages import Installed, Package
+from jax_doctor.packages import Installed
 
-DEVICES = ("cpu", "tpu", "cuda12", "cuda13")
+if TYPE_CHECKING:
+    from jax_doctor.accelerators.base import Accelerator
+
 CPU_DEVICES = 8
 IMPORT_JAX = Step("backend.import_jax")
-_LIBTPU_SECONDS = 15.0
 _MAX_CHILDREN = 4
 # The JAX_ variables that choose the backend and compiler. The others, such as a transfer guard or strict type
 # promotion, are rules for the user's own program, which the probes and the libraries need not follow.
@@ -58,72 +58,26 @@ class Setting(enum.Enum):
 
 
 class Exam:
-    def __init__(self, options: Options, installed: Installed, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        options: Options,
+        installed: Installed,
+        environ: Mapping[str, str],
+        choose: Callable[[Exam], Accelerator],
+    ) -> None:
         self.options = options
         self.installed = installed
         self.environ = environ
+        self.accelerator = choose(self)
+        self.device, self.plugin = self.accelerator.device, self.accelerator.plugin
         self._children = Children()
         self._slots = threading.Semaphore(min(os.cpu_count() or 1, _MAX_CHILDREN))
-        self._accelerator = threading.Lock()
+        self._device_lock = threading.Lock()
         self._locks: dict[object, threading.Lock] = {}
         self._outcomes: dict[object, list[StepResult]] = {}
 
     def close(self) -> None:
         self._children.close()
-
-    @cached_property
-    def device(self) -> str:
-        """What the environment is meant for."""
-        found = [*self.installed.cuda_plugins, *(["tpu"] if self.installed.libtpus else []), "cpu"]
-        if "tpu" in found and not hardware.absence("tpu"):
-            found.insert(0, "tpu")
-        return self.options.device or found[0]
-
-    @property
-    def platform(self) -> str:
-        """jax's name for the device."""
-        return self.device.rstrip("0123456789")
-
-    @property
-    def plugin(self) -> list[Package]:
-        """The packages that drive the device."""
-        if self.platform == "tpu":
-            return self.installed.libtpus
-        return self.installed.cuda_plugins.get(self.device, [])
-
-    @cached_property
-    def absence(self) -> str:
-        """Why there is no accelerator to open, or nothing if there is one."""
-        return "no accelerator is expected" if self.platform == "cpu" else hardware.absence(self.platform)
-
-    @property
-    def tpu_attached(self) -> bool:
-        """Unlike a GPU, it cannot be hidden from its plugin."""
-        return self.platform == "tpu" and not self.absence
-
-    @property
-    def tpu_left_alone(self) -> bool:
-        """A TPU is attached, but starting libtpu could wait for the slice's other hosts."""
-        if not self.tpu_attached:
-            return False
-        shared = hardware.shares_tpu_slice(self.environ)
-        return self.options.quick or (shared and not self.options.require_device)
-
-    @property
-    def on_device(self) -> bool:
-        """Whether probes use a real accelerator."""
-        hidden = hardware.hiding_variable(self.platform, self.environ)
-        return not (self.absence or hidden or self.tpu_left_alone)
-
-    @property
-    def libtpu_without_tpu(self) -> bool:
-        """How libtpu behaves with no TPU is unknown, so only a known sign of a fault counts against it."""
-        return self.platform == "tpu" and bool(self.absence)
-
-    @property
-    def cuda_must_be_complete(self) -> bool:
-        """Otherwise CUDA may come from the system of the machine that has the GPU."""
-        return self.options.device is not None or not self.absence
 
     @property
     def program_settings(self) -> list[str]:
@@ -135,6 +89,10 @@ class Exam:
         """Whether jax computes at all, with no plugin."""
         return self.run(Setting.CPU, IMPORT_JAX, Step("backend.compute"))[-1]
 
+    def start_jax(self) -> list[StepResult]:
+        """Imports jax, loads its plugins and computes on the CPU."""
+        return self.run(Setting.PLUGINS, IMPORT_JAX, Step("backend.load_plugins"), Step("backend.compute"))
+
     def run(
         self, setting: Setting, *steps: Step, seconds: float | None = None, as_user: bool = False
     ) -> list[StepResult]:
@@ -143,19 +101,19 @@ class Exam:
         With `as_user`, the child also gets the `program_settings`.
         """
         key = (setting, steps, as_user)
-        exclusive = setting is Setting.HOST or (setting is Setting.PLUGINS and self.platform == "tpu")
+        exclusive = setting is Setting.HOST or (
+            setting is Setting.PLUGINS and not self.accelerator.can_be_hidden
+        )
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._outcomes:
                 # Only one process at a time may hold libtpu, or a GPU in exclusive mode.
-                with self._accelerator if exclusive else contextlib.nullcontext(), self._slots:
+                with self._device_lock if exclusive else contextlib.nullcontext(), self._slots:
                     environ = self._child_environ(setting, CPU_DEVICES, as_user)
                     self._outcomes[key] = self._children.run(steps, environ, seconds or self.options.timeout)
         return self._outcomes[key]
 
     def ask_plugin(self, *steps: Step) -> list[StepResult]:
-        """Like `run`, with a short time limit for a libtpu that has no TPU to find."""
-        seconds = min(_LIBTPU_SECONDS, self.options.timeout) if self.libtpu_without_tpu else None
-        return self.run(Setting.PLUGINS, *steps, seconds=seconds)
+        return self.run(Setting.PLUGINS, *steps, seconds=self.accelerator.probe_seconds)
 
     def run_each(self, setting: Setting, steps: Sequence[Step]) -> list[StepResult]:
         """An outcome for every step: after a failure, a fresh process takes the rest."""
@@ -190,13 +148,7 @@ class Exam:
         if setting is Setting.CPU:
             return {**environ, "JAX_DOCTOR_HIDE_PLUGINS": "1"}
         environ.update(JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1", CUDA_VISIBLE_DEVICES="")
-        if self.libtpu_without_tpu:
-            # Forcing makes jax send the flags and options that it sends on a TPU VM. The other two keep
-            # libtpu from calling the metadata server and from reporting.
-            environ.update(
-                JAX_FORCE_TPU_INIT="1", TPU_SKIP_MDS_QUERY="1", ENABLE_RUNTIME_UPTIME_TELEMETRY="0"
-            )
-        return environ
+        return {**environ, **self.accelerator.probe_environ}
 
 
 def free_loopback_address() -> str:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from jax_doctor.exam import Exam
 from jax_doctor.packages import Package
-from jax_doctor.requirements import Requirement
 from jax_doctor.results import Result, Status
 
 _SEVERITY: tuple[Status, ...] = ("fail", "warn", "unverified", "pass")
@@ -45,41 +44,31 @@ def brief(error: str) -> str:
 
 
 def merged(findings: Sequence[Finding]) -> Finding:
-    """One finding with the worst status. It tells what is wrong if anything is, and else what was seen."""
+    """One finding with the worst status. It lists the problems or, if there are none, what passed."""
     ordered = sorted(findings, key=lambda finding: _SEVERITY.index(finding.status))
-    told = [finding for finding in ordered if finding.status in ("fail", "warn")] or findings
+    shown = [finding for finding in ordered if finding.status in ("fail", "warn")] or findings
     return Finding(
         ordered[0].status,
-        "\n".join(dict.fromkeys(finding.summary for finding in told)),
-        tuple(dict.fromkeys(name for finding in told for name in finding.packages)),
-        "\n".join(dict.fromkeys(finding.fix for finding in told if finding.fix)),
-        tuple(dict.fromkeys(name for finding in told for name in finding.missing)),
-        tuple(dict.fromkeys(name for finding in told for name in finding.apt)),
+        "\n".join(dict.fromkeys(finding.summary for finding in shown)),
+        tuple(dict.fromkeys(name for finding in shown for name in finding.packages)),
+        "\n".join(dict.fromkeys(finding.fix for finding in shown if finding.fix)),
+        tuple(dict.fromkeys(name for finding in shown for name in finding.missing)),
+        tuple(dict.fromkeys(name for finding in shown for name in finding.apt)),
     )
-
-
-def wanted_libtpu(exam: Exam) -> Requirement | None:
-    jax = exam.installed.get("jax")
-    return (jax.asks_for("libtpu", "tpu") or jax.asks_for("libtpu-nightly", "tpu")) if jax else None
 
 
 def stack_fix(exam: Exam) -> str:
     """The command that installs what the installed jax asks for on this device."""
-    extra = "" if exam.device == "cpu" else f"[{exam.device}]"
+    extra = f"[{exam.device}]" if exam.accelerator.has_plugin else ""
     jax = exam.installed.get("jax")
     return exam.installed.install_command(f"jax{extra}=={jax.version}" if jax else f"jax{extra}")
 
 
 def plugin_fix(exam: Exam) -> str:
-    """The command that brings the plugin into step with jaxlib, or restores one that is in step."""
-    installed, jaxlib = exam.installed, exam.installed.get("jaxlib")
-    if not (jaxlib and exam.plugin):
+    """The command that installs the plugin that matches jaxlib, or reinstalls it if it matches already."""
+    installed, wanted = exam.installed, exam.accelerator.wanted
+    if not (installed.get("jaxlib") and exam.plugin):
         return stack_fix(exam)
-    if exam.platform == "tpu":
-        wanted = list(filter(None, [wanted_libtpu(exam)]))
-    else:
-        version = jaxlib.version.partition("+")[0]
-        wanted = [Requirement(f"jax-{exam.device}-{part}", f"=={version}") for part in ("plugin", "pjrt")]
     if all((package := installed.get(need.name)) and need.allows(package.version) for need in wanted):
         return installed.reinstall_command(*exam.plugin)
     return installed.install_command(*map(str, wanted))

@@ -6,7 +6,7 @@ import platform
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from jax_doctor.checks.backend import plugin_library
+from jax_doctor.accelerators.base import pjrt_library
 from jax_doctor.children import Step
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import brief
@@ -52,7 +52,11 @@ class Inventory:
 
 def take_inventory(exam: Exam) -> Inventory:
     installed = exam.installed
-    libraries = [(package, plugin_library(exam, [package])) for package in installed.plugins]
+    # The accelerator's own library may be one that a variable names.
+    libraries = [
+        (package, exam.accelerator.library() if [package] == exam.plugin else pjrt_library(package))
+        for package in installed.plugins
+    ]
     return Inventory(
         platform.python_version(),
         exam.device,

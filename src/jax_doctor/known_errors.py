@@ -50,9 +50,7 @@ def _cuda_library(exam: Exam, text: str) -> Finding:
 
 def old_driver(exam: Exam, text: str) -> Finding:
     series = DRIVER_SERIES.get(exam.device)
-    fix = (
-        f"install an NVIDIA driver of series {series} or later" if series else "install a newer NVIDIA driver"
-    )
+    fix = "install a newer NVIDIA driver" + (f", of series {series} or later" if series else "")
     if exam.device == "cuda13":
         fix += ", or use a cuda12 stack"
     return Finding(
@@ -70,14 +68,18 @@ def _fell_back(exam: Exam, text: str) -> Finding:
     return Finding("fail", summary, names(exam.plugin), "jax-doctor --require-device  # on that machine")
 
 
-def _advice(cause: str, fix: str, *packages: str) -> Callable[[Exam, str], Finding]:
-    return lambda exam, text: Finding("fail", f"{cause}: {brief(text)}", packages, fix)
+def _simple(name: str, pattern: str, cause: str, fix: str, *packages: str) -> KnownError:
+    return KnownError(
+        name, pattern, lambda _, text: Finding("fail", f"{cause}: {brief(text)}", packages, fix)
+    )
 
 
-waiting_for_slice = _advice(
-    "a TPU client waits for every host of its slice", "start the program on all hosts at once"
+WAITING_FOR_SLICE = _simple(
+    "tpu-slice",
+    r"TPU backend initialization is taking more than.*",
+    "a TPU client waits for every host of its slice",
+    "start the program on all hosts at once",
 )
-
 PLUGIN_MISMATCHES = (
     KnownError(
         "rejected-option", r"Unexpected option name passed to PJRT_Client_Create: \w+", _rejected_option
@@ -141,81 +143,69 @@ KNOWN_ERRORS = (
         r"Jax plugin configuration error.*",
         lambda exam, text: plugin_fault(exam, f"did not start, and jax carried on without it: {brief(text)}"),
     ),
-    KnownError(
+    _simple(
         "tpu-in-use",
         r"TPU is already in use by.*|libtpu multi-process lockfile|open\(/dev/(?:vfio|accel).*resource busy",
-        _advice("another process holds the TPU", "fuser -v /dev/accel* /dev/vfio/*  # then end that process"),
+        "another process holds the TPU",
+        "fuser -v /dev/accel* /dev/vfio/*  # then end that process",
     ),
-    KnownError(
-        "tpu-slice",
-        r"TPU backend initialization is taking more than.*",
-        waiting_for_slice,
-    ),
+    WAITING_FOR_SLICE,
     KnownError(
         "cpu-fallback",
         r"(?:An? [^\n:]{0,200})?Falling back to cpu"
         r"|Unable to initialize backend '(?:cuda|tpu)'.*|No visible GPU devices",
         _fell_back,
     ),
-    KnownError(
+    _simple(
         "xla-flags",
         r"Unknown flags? in XLA_FLAGS.*",
-        _advice("XLA stops at a flag that this jaxlib does not know", "remove that flag from XLA_FLAGS"),
+        "XLA stops at a flag that this jaxlib does not know",
+        "remove that flag from XLA_FLAGS",
     ),
-    KnownError(
+    _simple(
         "avx",
         r"built using AVX instructions",
-        _advice(
-            "jaxlib needs AVX, which this CPU or emulator lacks", "run on an x86-64 host with AVX", "jaxlib"
-        ),
+        "jaxlib needs AVX, which this CPU or emulator lacks",
+        "run on an x86-64 host with AVX",
+        "jaxlib",
     ),
-    KnownError(
+    _simple(
         "metadata-order",
         r"Mismatch custom node data",
-        _advice(
-            "two trees differ in their static data; flax 0.11.1 and 0.11.2 also say so when only the "
-            "order of an nnx.Param's metadata differs",
-            METADATA_ORDER_FIX,
-            "flax",
-        ),
+        "two trees differ in their static data; flax 0.11.1 and 0.11.2 also say so when only the "
+        "order of an nnx.Param's metadata differs",
+        METADATA_ORDER_FIX,
+        "flax",
     ),
-    KnownError(
+    _simple(
         "multi-host-placement",
         r"device_put's second argument must be a Device or a Sharding which represents addressable devices",
-        _advice(
-            "an array committed to one process's device was put on a sharding that spans processes",
-            "use jax.make_array_from_process_local_data, or create it under jax.jit(out_shardings=...)",
-        ),
+        "an array committed to one process's device was put on a sharding that spans processes",
+        "use jax.make_array_from_process_local_data, or create it under jax.jit(out_shardings=...)",
     ),
-    KnownError(
+    _simple(
         "out-of-memory",
         r"RESOURCE_EXHAUSTED.*",
-        _advice(
-            "the program needs more memory than a device has free, and that changes between jax releases",
-            "shard further, shrink the batch or rematerialise; to measure without the device: "
-            "jax-doctor memory --target TARGET --step FILE:FUNCTION",
-        ),
+        "the program needs more memory than a device has free, and that changes between jax releases",
+        "shard further, shrink the batch or rematerialise; to measure without the device: "
+        "jax-doctor memory --target TARGET --step FILE:FUNCTION",
     ),
-    KnownError(
+    _simple(
         "allocator",
         r"Attempt to free invalid pointer",
-        _advice(
-            "tcmalloc, usually preloaded, was asked to free another allocator's memory", "unset LD_PRELOAD"
-        ),
+        "tcmalloc, usually preloaded, was asked to free another allocator's memory",
+        "unset LD_PRELOAD",
     ),
-    KnownError(
+    _simple(
         "shared-memory",
         r"Bus error|died of SIGBUS|(?:shared memory|/dev/shm|/psm_).*No space left on device",
-        _advice("the usual cause is a full /dev/shm", SHM_FIX),
+        "the usual cause is a full /dev/shm",
+        SHM_FIX,
     ),
-    KnownError(
-        "hostname",
-        r"Unable to find address for.*",
-        _advice("gloo needs the hostname to resolve", HOSTNAME_FIX),
-    ),
+    _simple("hostname", r"Unable to find address for.*", "gloo needs the hostname to resolve", HOSTNAME_FIX),
 )
 
-# That the plugin did not start, and that jax fell back to the CPU, only follow from each of these.
+# When a log has one of the causes, its effects are not reported as errors of their own.
 START_CAUSES = frozenset({"cuda-init", "cuda-driver", "cuda-libraries", TWO_PLUGINS.name})
 START_EFFECTS = frozenset({"plugin-initialize", "cpu-fallback"})
 

@@ -97,7 +97,7 @@ class Installed:
 
     @cached_property
     def cuda_plugins(self) -> dict[str, list[Package]]:
-        """The plugin and pjrt packages by device. One whose version is jaxlib's comes first."""
+        """The plugin and pjrt packages by device. The device whose plugin matches jaxlib comes first."""
         found: dict[str, list[Package]] = {}
         for name in sorted(self.by_name, key=lambda name: name.endswith("pjrt")):
             if match := _CUDA_PLUGIN.fullmatch(name):
@@ -160,7 +160,7 @@ class Installed:
         return self.present(*sorted(found))
 
     def owner(self, file: str) -> Package | None:
-        """The package that installed a file. In a log from another machine only the path's tail counts."""
+        """The package that installed a file. For a path from another machine, only its end is used."""
         tail = re.split(r"/(?:site|dist)-packages/", file)[-1]
         for package in self.by_name.values():
             if file.replace(f"{package.root}/", "", 1) in package.paths or tail in package.paths:

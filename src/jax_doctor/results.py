@@ -31,22 +31,15 @@ class Result:
             raise ValueError(f"{self.name}: status {self.status!r} is not one of {', '.join(STATUSES)}")
 
     def to_dict(self) -> dict[str, Any]:
-        to_install = {"missing": self.missing, "apt": self.apt}
-        return {
-            "name": self.name,
-            "status": self.status,
-            "summary": self.summary,
-            "packages": list(self.packages),
-            "fix": self.fix,
-            **{key: list(names) for key, names in to_install.items() if names},
+        fields = {
+            key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()
         }
+        return {key: value for key, value in fields.items() if value or key not in ("missing", "apt")}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Result:
-        missing, apt = (tuple(data.get(key, ())) for key in ("missing", "apt"))
-        return cls(
-            data["name"], data["status"], data["summary"], tuple(data["packages"]), data["fix"], missing, apt
-        )
+        packages, missing, apt = (tuple(data.get(key, ())) for key in ("packages", "missing", "apt"))
+        return cls(data["name"], data["status"], data["summary"], packages, data["fix"], missing, apt)
 
 
 @dataclass(frozen=True)

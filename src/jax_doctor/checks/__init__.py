@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from jax_doctor.accelerators.base import Accelerator
+from jax_doctor.accelerators.cuda import Cuda, driver
 from jax_doctor.checks import (
     accelerator,
     apis,
     backend,
     cuda,
-    driver,
     files,
     imports,
     libraries,
@@ -31,6 +32,7 @@ class Check:
     quick: bool = False
     needs_jax: bool = False
     """When jax itself is broken, this check's failure would only repeat that."""
+    only_for: type[Accelerator] = Accelerator
 
 
 CHECKS = (
@@ -41,9 +43,9 @@ CHECKS = (
     Check("numpy-abi", backend.numpy_abi, quick=True),
     Check("backend-init", backend.backend_init, quick=True),
     Check("pjrt-options", backend.pjrt_options, quick=True),
-    Check("cuda-libraries", cuda.cuda_libraries),
-    Check("ptxas", cuda.ptxas),
-    Check("cuda-driver", driver.cuda_driver, quick=True),
+    Check("cuda-libraries", cuda.cuda_libraries, only_for=Cuda),
+    Check("ptxas", cuda.ptxas, only_for=Cuda),
+    Check("cuda-driver", driver, quick=True, only_for=Cuda),
     Check("cpu-train-step", training.cpu_train_step, needs_jax=True),
     Check("sharded-train-step", training.sharded_train_step, needs_jax=True),
     Check("gradient-accumulation", training.gradient_accumulation, needs_jax=True),
@@ -74,9 +76,13 @@ def examine(exam: Exam, only: Collection[str] = ()) -> Report:
 
 
 def _run(exam: Exam, check: Check, asked_for: bool) -> Result | None:
+    finding = None
     try:
-        finding = backend.JAX_IS_BROKEN if check.needs_jax and not exam.bare_jax().ok else check.run(exam)
-    except Exception as error:  # One check's crash must not cost the rest of the report.
+        if check.needs_jax and not exam.bare_jax().ok:
+            finding = backend.JAX_IS_BROKEN
+        elif isinstance(exam.accelerator, check.only_for):
+            finding = check.run(exam)
+    except Exception as error:  # One check's crash must not lose the rest of the report.
         finding = Finding("fail", f"the check itself crashed: {type(error).__name__}: {error}")
     if finding is None and asked_for:
         finding = Finding("unverified", "does not apply to this environment")

@@ -4,21 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jax_doctor import hardware
-from jax_doctor.checks.backend import JAX_IS_BROKEN, default_backend, libtpu_loads
+from jax_doctor import accelerators
+from jax_doctor.checks.backend import JAX_IS_BROKEN, default_backend
 from jax_doctor.checks.training import on_device
 from jax_doctor.exam import Exam
 from jax_doctor.findings import Finding, merged
 
-_ATTACH = {
-    "cuda": "request nvidia.com/gpu for the pod, or use docker run --gpus all",
-    "tpu": "request google.com/tpu for the pod, or use docker run --privileged on a TPU VM",
-}
-
 
 def accelerator(exam: Exam) -> Finding | None:
     required = exam.options.require_device
-    finding = _cpu_stack(exam) if exam.platform == "cpu" else _accelerator_stack(exam)
+    finding = _accelerator_stack(exam) if exam.accelerator.has_plugin else _cpu_stack(exam)
     if finding is None:
         return None
     if required and finding.status != "pass":
@@ -29,8 +24,8 @@ def accelerator(exam: Exam) -> Finding | None:
 
 
 def _cpu_stack(exam: Exam) -> Finding | None:
-    """A stack that is declared `cpu` has its device. Any other may have a plugin that is unknown here."""
-    attached = [platform for platform in _ATTACH if not hardware.absence(platform)]
+    """A stack declared `cpu` needs no accelerator. An undeclared one may have an unknown plugin."""
+    attached = accelerators.attached(exam)
     if not exam.options.require_device and (exam.options.device or not attached):
         return None
     if not exam.bare_jax().ok:
@@ -38,23 +33,20 @@ def _cpu_stack(exam: Exam) -> Finding | None:
     finding = default_backend(exam)
     if finding.status == "pass" or exam.options.device:
         return finding
-    extra = "tpu" if "tpu" in attached else "cuda12"
+    extra = attached[0] if attached else "cuda12"
     fix = exam.installed.install_command(f"jax[{extra}]=={exam.installed.by_name['jax'].version}")
     return Finding("fail", "jax runs on the CPU, as no plugin for an accelerator is installed", ("jax",), fix)
 
 
 def _accelerator_stack(exam: Exam) -> Finding:
-    if exam.absence:
-        summary = f"this {exam.device} stack would run on the CPU: {exam.absence}"
-        return Finding(
-            "unverified", summary, fix=_ATTACH[exam.platform] if exam.options.require_device else ""
-        )
-    if variable := hardware.hiding_variable(exam.platform, exam.environ):
+    device = exam.accelerator
+    if device.absence:
+        summary = f"this {exam.device} stack would run on the CPU: {device.absence}"
+        return Finding("unverified", summary, fix=device.how_to_attach if exam.options.require_device else "")
+    if variable := device.hidden_by:
         summary = f"{variable}={exam.environ[variable]} keeps jax off the accelerator"
         return Finding("fail", summary, fix=f"unset {variable}")
-    if not exam.tpu_left_alone:
+    if not device.waits_for_other_hosts:
         return default_backend(exam)
-    attached = Finding(
-        "pass", "a TPU is attached and may be opened; no client was made, as it waits for other hosts"
-    )
-    return merged([attached, libtpu_loads(exam)])
+    summary = "the device is attached and may be opened; no client was made, as it waits for other hosts"
+    return merged([Finding("pass", summary), *filter(None, [device.host_fault(), device.loads()])])

@@ -4,59 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from jax_doctor import known_errors
 from jax_doctor.blame import NUMPY_ABI, blame, diagnose
-from jax_doctor.checks import driver
-from jax_doctor.children import NO_ANSWER, Step, StepResult
+from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import CPU_DEVICES, IMPORT_JAX, Exam, Setting, free_loopback_address
 from jax_doctor.findings import Finding, brief, jaxlib_name, listed, merged, names, plugin_fault, stack_fix
-from jax_doctor.packages import Package
 from jax_doctor.probes.backend import MADE_UP_OPTION
 from jax_doctor.requirements import release
 
 JAX_IS_BROKEN = Finding("unverified", "jax itself does not work here; see backend-init")
-LEFT_ALONE = Finding("unverified", "libtpu was not started, as it may wait for the slice's other hosts")
 DEFAULT_BACKEND = Step("backend.default_backend")
 _COMPILED_AGAINST_NUMPY = {"ml-dtypes": "ml_dtypes", "scipy": "scipy.linalg"}
-# What each plugin says when it has accepted the options and then finds no device.
-_NO_DEVICE = {
-    "cuda": ("no visible gpu devices",),
-    "tpu": ("device found", "no tpu", "no devices found"),
-}
-
-
-def _start(exam: Exam) -> list[StepResult]:
-    steps = (IMPORT_JAX, Step("backend.load_plugins"), Step("backend.compute"))
-    return exam.run(Setting.PLUGINS, *steps)
-
-
-def plugin_library(exam: Exam, packages: list[Package]) -> str | None:
-    """The shared library that has the PJRT API."""
-    if packages == exam.installed.libtpus and Path(exam.environ.get("TPU_LIBRARY_PATH", "")).is_file():
-        return exam.environ["TPU_LIBRARY_PATH"]
-    for package in packages:
-        for path in sorted(package.paths):
-            if path.endswith(("/libtpu.so", "/xla_cuda_plugin.so")):
-                return str(package.root / path)
-    return None
-
-
-def plugin_trouble(exam: Exam, doing: str, outcome: StepResult) -> Finding:
-    """Judges an error, a crash or a time-out of the plugin. `doing` completes "fails ..."."""
-    text = outcome.error + "\n" + (outcome.log if outcome.died else "")
-    if exam.libtpu_without_tpu:
-        unknown = Finding("unverified", f"with no TPU, libtpu fails {doing}: {brief(outcome.error)}")
-        return known_errors.recognise(exam, text, known_errors.PLUGIN_MISMATCHES) or unknown
-    if exam.platform == "tpu" and outcome.error.startswith(NO_ANSWER) and not exam.tpu_left_alone:
-        return known_errors.waiting_for_slice(exam, outcome.error)
-    cause = f"fails {doing} with {jaxlib_name(exam)}: {brief(outcome.error)}"
-    return known_errors.recognise(exam, text) or plugin_fault(exam, cause)
 
 
 def backend_init(exam: Exam) -> Finding:
-    outcomes = _start(exam)
+    outcomes = exam.start_jax()
     if not outcomes[-1].ok:
         return _failed_start(exam, outcomes[-1])
     imported, loaded, computed = outcomes
@@ -70,11 +33,9 @@ def backend_init(exam: Exam) -> Finding:
     )
     findings += [_logged_error(exam, error) for error in loaded.value["errors"]]
     findings += _refused_settings(exam)
-    if exam.platform == "cuda" and len(findings) == 1:
-        findings.append(_cuda_loads(exam, loaded))
-    elif exam.platform == "tpu":
-        findings.append(libtpu_loads(exam))
-    if exam.on_device and merged(findings).status == "pass":
+    if len(findings) == 1 and (loads := exam.accelerator.loads()):
+        findings.append(loads)
+    if exam.accelerator.usable and merged(findings).status == "pass":
         findings.append(default_backend(exam))
     return merged(findings)
 
@@ -94,7 +55,7 @@ def _failed_start(exam: Exam, outcome: StepResult) -> Finding:
     if not bare.ok:
         return diagnose(exam, "starting jax", bare)
     if exam.plugin:
-        return plugin_trouble(exam, "when jax starts, even on the CPU,", outcome)
+        return exam.accelerator.trouble("when jax starts, even on the CPU,", outcome)
     return _other_plugin(exam, outcome.error)
 
 
@@ -109,44 +70,20 @@ def _logged_error(exam: Exam, error: str) -> Finding:
         exam, error, (*known_errors.PLUGIN_MISMATCHES, known_errors.TWO_PLUGINS)
     ):
         return known
-    if exam.platform == "cuda" and "cuda" in error:
+    if exam.plugin and exam.accelerator.platform in error:
         return plugin_fault(
             exam, f"does not initialise with {jaxlib_name(exam)}, which jax only logs: {brief(error)}"
         )
     return _other_plugin(exam, error)
 
 
-def _cuda_loads(exam: Exam, loaded: StepResult) -> Finding:
-    if "cuda" not in loaded.value["platforms"]:
-        return plugin_fault(exam, "did not register the cuda platform")
-    if not loaded.value["kernels"]:
-        return plugin_fault(
-            exam, f"has kernels that {jaxlib_name(exam)} did not register, so linear algebra fails"
-        )
-    return Finding("pass", f"{exam.plugin[0]} loads, initialises and registers its kernels")
-
-
-def libtpu_loads(exam: Exam) -> Finding:
-    library = plugin_library(exam, exam.plugin)
-    if not library:
-        return Finding("fail", "no libtpu.so is installed", ("libtpu",), stack_fix(exam))
-    # jax finds the wheel's library through its Python module.
-    module = [Step("imports.load", ("libtpu",))] if exam.installed.owner(library) else []
-    version = exam.ask_plugin(*module, Step("pjrt.api_version", (library,)))[-1]
-    if version.error.startswith(NO_ANSWER):
-        return plugin_trouble(exam, "to load", version)
-    if not version.ok:  # Loading needs no TPU.
-        return plugin_fault(exam, f"fails to load: {brief(version.error)}")
-    return Finding("pass", f"libtpu loads and has PJRT API {version.value}")
-
-
 def default_backend(exam: Exam) -> Finding:
     """Whether a program started here gets an accelerator."""
-    if fault := driver.fault(exam):
+    if fault := exam.accelerator.host_fault():
         return fault
     outcome = exam.run(Setting.HOST, DEFAULT_BACKEND)[0]
     if not outcome.ok:
-        return plugin_trouble(exam, "to start on the accelerator", outcome)
+        return exam.accelerator.trouble("to start on the accelerator", outcome)
     found = outcome.value
     if found["platform"] == "cpu" and exam.options.device != "cpu":
         fallback = Finding("fail", "jax has fallen back to the CPU", names(exam.plugin), stack_fix(exam))
@@ -159,25 +96,27 @@ def default_backend(exam: Exam) -> Finding:
 
 
 def pjrt_options(exam: Exam) -> Finding | None:
-    if exam.platform == "cpu":
+    accelerator = exam.accelerator
+    if not accelerator.has_plugin:
         return None
-    if exam.tpu_left_alone:
-        return LEFT_ALONE
-    library = plugin_library(exam, exam.plugin)
-    if not library:
+    if not (library := accelerator.library()):
         return Finding("unverified", f"no {exam.device} plugin is installed; see versions")
-    if exam.platform == "tpu" and (loads := libtpu_loads(exam)).status != "pass":
-        return loads
+    if obstacle := accelerator.obstacle():
+        return obstacle
     findings = list(_offers(exam, library))
     if any(finding.status == "fail" for finding in findings) and not exam.bare_jax().ok:
         return JAX_IS_BROKEN
-    if exam.platform == "cuda" and exam.on_device and merged(findings).status == "pass":
+    if accelerator.can_be_hidden and accelerator.usable and merged(findings).status == "pass":
         findings.append(default_backend(exam))  # The offers were made with the GPU hidden.
     return merged(findings)
 
 
+def _opens_device(exam: Exam) -> bool:
+    return not (exam.accelerator.can_be_hidden or exam.accelerator.absence)
+
+
 def _offers(exam: Exam, library: str) -> Iterator[Finding]:
-    platform = exam.platform
+    platform = exam.accelerator.platform
     steps = {
         "jax's options": Step("backend.offer_options", (platform,)),
         "a made-up option": Step("backend.offer_made_up_option", (platform,)),
@@ -185,15 +124,15 @@ def _offers(exam: Exam, library: str) -> Iterator[Finding]:
             "backend.offer_distributed_options", (platform, free_loopback_address())
         ),
     }
-    if exam.tpu_attached:  # A second client would compete with the first for the device.
+    if _opens_device(exam):  # A second client would compete with the first for the device.
         steps = dict(list(steps.items())[:1])
     # One process gives both versions and replies, so that a large plugin is loaded once.
     ranges = [Step("jax_internals.stablehlo_range"), Step("pjrt.stablehlo_range", (library,))]
     outcomes = exam.ask_plugin(*steps.values(), *ranges)
     replies = [_judge_reply(exam, offer, outcome) for offer, outcome in zip(steps, outcomes)]
-    if doubts := [reply for reply in replies if reply]:
-        yield doubts[0] if doubts[0].status == "fail" else merged(doubts)
-    elif not exam.tpu_attached:
+    if problems := [reply for reply in replies if reply]:
+        yield problems[0] if problems[0].status == "fail" else merged(problems)
+    elif not _opens_device(exam):
         accepted = (
             f"accepts what {jaxlib_name(exam)} sends, alone and distributed, and rejects a made-up option"
         )
@@ -207,24 +146,25 @@ def _offers(exam: Exam, library: str) -> Iterator[Finding]:
 def _judge_reply(exam: Exam, offer: str, outcome: StepResult) -> Finding | None:
     """Nothing if the reply is the right one."""
     if not outcome.ok:
-        return plugin_trouble(exam, f"when offered {offer}", outcome)
+        return exam.accelerator.trouble(f"when offered {offer}", outcome)
     reply = outcome.value
     if offer == "a made-up option":
         if MADE_UP_OPTION in reply:
             return None
         return Finding(
-            "unverified", f"the plugin does not reject {offer}, so its consent proves nothing: {brief(reply)}"
+            "unverified",
+            f"the plugin does not reject {offer}, so it may not check options at all: {brief(reply)}",
         )
-    no_device = any(text in reply.lower() for text in _NO_DEVICE[exam.platform])
-    if not reply or (no_device and not exam.tpu_attached):
+    no_device = any(text in reply.lower() for text in exam.accelerator.no_device_replies)
+    if not reply or (no_device and not _opens_device(exam)):
         return None
-    return plugin_trouble(exam, f"when offered {offer}", StepResult(error=reply))
+    return exam.accelerator.trouble(f"when offered {offer}", StepResult(error=reply))
 
 
 def _stablehlo(exam: Exam, outcomes: list[StepResult]) -> Iterator[Finding]:
     if not all(outcome.value for outcome in outcomes):
-        if exam.platform == "tpu":  # Older CUDA plugins give no range, and are tied to one jaxlib anyway.
-            yield Finding("unverified", "libtpu does not say which StableHLO versions it reads")
+        if exam.accelerator.must_give_stablehlo_range:
+            yield Finding("unverified", "the plugin does not say which StableHLO versions it reads")
         return
     writes, reads = (outcome.value for outcome in outcomes)
     ranges = f"reads StableHLO {' to '.join(reads)}, and {jaxlib_name(exam)} writes {' to '.join(writes)}"
@@ -243,7 +183,7 @@ def numpy_abi(exam: Exam) -> Finding:
     for package, module, outcome in zip(packages, modules, outcomes):
         if not outcome.ok:
             findings.append(blame(exam, f"`import {module}`", outcome, package))
-    imported = _start(exam)[0]
+    imported = exam.start_jax()[0]
     if not imported.ok and NUMPY_ABI.search(imported.error + imported.log):
         findings.append(blame(exam, "`import jax`", imported))
     if findings:

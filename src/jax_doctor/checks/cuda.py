@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from jax_doctor.accelerators.cuda import must_be_complete
 from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed, merged, names, stack_fix
@@ -35,8 +36,8 @@ def _survey(exam: Exam) -> list[StepResult]:
     return exam.run_each(Setting.PLUGINS, steps) if outcomes[2:] and outcomes[-1].died else outcomes
 
 
-def _unasked(outcome: StepResult) -> Finding:
-    return Finding("unverified", f"the plugin cannot be asked: {brief(outcome.error)}")
+def _no_answer(outcome: StepResult) -> Finding:
+    return Finding("unverified", f"the plugin cannot be queried: {brief(outcome.error)}")
 
 
 def _wheels(exam: Exam) -> list[Package]:
@@ -64,22 +65,18 @@ def _absent(exam: Exam, what: str, stem: str) -> Finding:
     if wheel := _wheel_of(exam, stem):
         summary = f"{what} is in {wheel[0]}, but cannot be used"
         return Finding("fail", summary, names(wheel), exam.installed.reinstall_command(*wheel))
-    if not exam.cuda_must_be_complete:
-        return Finding(
-            "unverified", f"left to the CUDA of the machine with the GPU, and not found here: {what}"
-        )
+    if not must_be_complete(exam):
+        return Finding("unverified", f"not found here, but the machine with the GPU may have it: {what}")
     missing = tuple(need.name for need in _wheel_requirements(exam) if not exam.installed.get(need.name))
     return Finding("fail", f"not found: {what}", tuple(dict.fromkeys(missing)), stack_fix(exam))
 
 
-def cuda_libraries(exam: Exam) -> Finding | None:
-    if exam.platform != "cuda":
-        return None
+def cuda_libraries(exam: Exam) -> Finding:
     findings = [*_below_floor(exam)]
     survey = _survey(exam)
     findings += _shadows(exam, survey[-1].value or [])
     if not survey[-1].ok:
-        return merged([*findings, _unasked(survey[-1])])
+        return merged([*findings, _no_answer(survey[-1])])
     versions = {name: outcome.value or [None, None] for name, outcome in zip(_LIBRARIES, survey[2:])}
     unloadable = [_LIBRARIES[name][0] for name, (loaded, _) in versions.items() if not loaded]
     if unloadable and not any(_wheel_of(exam, stem) for stem in unloadable):
@@ -146,12 +143,10 @@ def _shadows(exam: Exam, mapped: list[str]) -> Iterator[Finding]:
             yield Finding("warn", f"{summary}; {effect} in place of the wheels'", names(copies.values()), fix)
 
 
-def ptxas(exam: Exam) -> Finding | None:
-    if exam.platform != "cuda":
-        return None
+def ptxas(exam: Exam) -> Finding:
     folder = _survey(exam)[0]
     if not folder.ok:
-        return _unasked(folder)
+        return _no_answer(folder)
     # XLA's order: its data folder, which jax points at the wheel; then PATH; then the usual toolkit.
     flag = re.search(r"--xla_gpu_cuda_data_dir=(\S+)", exam.environ.get("XLA_FLAGS", ""))
     preferred = [f"{root}/bin" for root in (folder.value, flag and flag[1]) if root]
@@ -166,7 +161,7 @@ def ptxas(exam: Exam) -> Finding | None:
     if wheel and "CUDA_ROOT" not in exam.environ:
         fix = exam.installed.reinstall_command(*wheel)
     version = exam.run(Setting.CPU, Step("cuda.ptxas_version", (found,)))[0]
-    if not (version.ok or wheel or exam.cuda_must_be_complete):
+    if not (version.ok or wheel or must_be_complete(exam)):
         return _absent(exam, "a ptxas that runs", "ptxas")
     if not version.ok:
         return Finding("fail", f"{found} does not run: {brief(version.error)}", names(wheel), fix)

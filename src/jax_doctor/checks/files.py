@@ -17,7 +17,7 @@ _CHUNK = 2**20
 
 def files(exam: Exam) -> Finding:
     installed = exam.installed
-    vital = installed.core + (installed.nvidia if exam.platform == "cuda" else [])
+    vital = installed.core + exam.accelerator.runtime
     packages = vital if exam.options.quick else installed.with_requirements(vital + installed.dependents)
     findings, count = [], 0
     for package in packages:

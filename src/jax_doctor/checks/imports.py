@@ -78,7 +78,7 @@ def imports(exam: Exam) -> Finding | None:
         return merged(list(failures.values()))
     summary = f"{len(loaded)} modules of {listed(names(loaded))} import" if loaded else "nothing was imported"
     if skipped:
-        summary += f"; passed over for want of something other than jax: {listed(skipped)}"
+        summary += f"; skipped, as an optional dependency is missing: {listed(skipped)}"
     return Finding("pass" if loaded else "unverified", summary)
 
 

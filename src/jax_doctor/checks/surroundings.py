@@ -43,7 +43,7 @@ def shared_memory(exam: Exam) -> Finding:
 
 
 def hostname_resolves(exam: Exam) -> bool:
-    # In a child, as a look-up has no time limit of its own. Only the preflight cannot wait for a slow one.
+    # A look-up has no time limit of its own, so it runs in a child. The preflight allows it less time.
     seconds = _DNS_SECONDS * (1 if exam.options.quick else 5)
     return exam.run(Setting.CPU, Step("host.resolve_hostname"), seconds=seconds)[0].ok
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 
-from jax_doctor import known_errors
+from jax_doctor.accelerators.base import Accelerator
 from jax_doctor.blame import diagnose
-from jax_doctor.checks.backend import LEFT_ALONE, default_backend, libtpu_loads, plugin_trouble
+from jax_doctor.checks.backend import default_backend
 from jax_doctor.checks.surroundings import hostname_resolves
 from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import CPU_DEVICES, Exam, Setting, free_loopback_address
-from jax_doctor.findings import Finding, brief, listed, merged, names, stack_fix
+from jax_doctor.findings import Finding, listed, merged, names, stack_fix
 from jax_doctor.requirements import release
 from jax_doctor.targets import Target, target_for
 
@@ -20,8 +19,6 @@ _TOLERANCE = 1e-4
 _DEVICE_TOLERANCE = 1e-2
 _TRAIN_ON_MESH = Step("training.train", (CPU_DEVICES,))
 _PROCESSES = 2
-# How jax 0.4 says that it cannot compile for a GPU without one.
-_NEEDS_A_GPU = re.compile(r"No visible GPU devices|Unknown backend: 'gpu'|^NotImplementedError")
 
 
 def _cpu_runs(exam: Exam) -> list[StepResult]:
@@ -58,11 +55,11 @@ def cpu_train_step(exam: Exam) -> Finding:
 
 def sharded_train_step(exam: Exam) -> Finding:
     on_cpu = cpu_train_step(exam)
-    if exam.platform == "cpu" or on_cpu.status != "pass":
+    if not exam.accelerator.has_plugin or on_cpu.status != "pass":
         return on_cpu
-    if exam.on_device:
+    if exam.accelerator.usable:
         return on_device(exam)
-    target = target_for(exam.platform)
+    target = target_for(exam.accelerator.platform)
     compiled = compile_for(exam, target)
     if isinstance(compiled, Finding):
         return merged([on_cpu, compiled])
@@ -72,39 +69,29 @@ def sharded_train_step(exam: Exam) -> Finding:
 
 
 def compile_for(exam: Exam, target: Target, *step: str) -> StepResult | Finding:
-    """The outcome of compiling, or why the target's compiler cannot be reached."""
-    setting = Setting.CPU if target.platform == "cpu" else Setting.PLUGINS
+    """The result of compiling, or why the target's compiler cannot be reached."""
+    compiler = _compiler(exam, target)
     describe = Step("compiling.describe_target", (target.name,))
-    if target.platform != "cpu" and not (target.platform == exam.platform and exam.plugin):
+    if compiler.platform != target.platform or (compiler.has_plugin and not compiler.plugin):
         return Finding("unverified", f"compiling for {target.description} needs a {target.platform} plugin")
-    if target.platform == "tpu":
-        if exam.tpu_left_alone:
-            return LEFT_ALONE
-        if (loads := libtpu_loads(exam)).status != "pass":
-            return loads
-        # A libtpu that hangs does so here, and gets only the short time limit.
-        if not (described := exam.ask_plugin(describe)[0]).ok:
-            return compile_trouble(exam, target, described)
-    outcomes = exam.run(
-        setting, describe, Step("compiling.compile_step", (target.name, *step)), as_user=bool(step)
-    )
+    if obstacle := compiler.obstacle():
+        return obstacle
+    # A plugin that may hang does so here, under its shorter time limit.
+    if compiler.probe_seconds < exam.options.timeout and not (described := exam.ask_plugin(describe)[0]).ok:
+        return compile_trouble(exam, target, described)
+    setting = Setting.PLUGINS if compiler.has_plugin else Setting.CPU
+    compiling = Step("compiling.compile_step", (target.name, *step))
+    outcomes = exam.run(setting, describe, compiling, as_user=bool(step))
     return outcomes[1] if outcomes[0].ok else compile_trouble(exam, target, outcomes[0])
 
 
+def _compiler(exam: Exam, target: Target) -> Accelerator:
+    """The stack's own accelerator if it is the target's. Every stack can also compile for the CPU."""
+    return exam.accelerator if target.platform == exam.accelerator.platform else Accelerator(exam, "cpu")
+
+
 def compile_trouble(exam: Exam, target: Target, outcome: StepResult) -> Finding:
-    doing = f"to compile for {target.description}"
-    if target.platform == "cpu":
-        return diagnose(exam, "compiling", outcome)
-    if target.platform == "cuda" and not known_errors.recognise(
-        exam, outcome.error, known_errors.PLUGIN_MISMATCHES
-    ):
-        if _NEEDS_A_GPU.search(outcome.error):
-            return Finding("unverified", f"this jax needs a GPU {doing}")
-        if not (exam.cuda_must_be_complete or any("nvcc" in name for name in names(exam.installed.nvidia))):
-            return Finding(
-                "unverified", f"without CUDA's wheels, the plugin fails {doing}: {brief(outcome.error)}"
-            )
-    return plugin_trouble(exam, doing, outcome)
+    return _compiler(exam, target).compile_trouble(f"to compile for {target.description}", outcome)
 
 
 def on_device(exam: Exam) -> Finding:
@@ -115,7 +102,7 @@ def on_device(exam: Exam) -> Finding:
     trained, *factored = exam.run(Setting.HOST, _TRAIN_ON_MESH, Step("training.cholesky_error"))
     for outcome in (trained, *factored):
         if not outcome.ok:
-            return plugin_trouble(exam, "to run on the device", outcome)
+            return exam.accelerator.trouble("to run on the device", outcome)
     error = factored[0].value
     if not error <= _DEVICE_TOLERANCE:
         summary = f"a Cholesky factor on the device differs from the CPU's by {error:.1e}"

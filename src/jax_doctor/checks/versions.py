@@ -6,17 +6,7 @@ import re
 from collections.abc import Iterator
 
 from jax_doctor.exam import Exam
-from jax_doctor.findings import (
-    Finding,
-    listed,
-    merged,
-    names,
-    plugin_fault,
-    plugin_fix,
-    rival_plugins,
-    stack_fix,
-    wanted_libtpu,
-)
+from jax_doctor.findings import Finding, listed, merged, names, rival_plugins, stack_fix
 from jax_doctor.packages import Package
 from jax_doctor.requirements import Requirement, canonical, release
 
@@ -34,10 +24,11 @@ def versions(exam: Exam) -> Finding:
         missing = tuple(name for name in ("jax", "jaxlib") if not installed.get(name))
         fix = installed.install_command(f"jax[cpu]=={jax.version}") if jax else stack_fix(exam)
         return Finding("fail", f"{listed(missing)}: not installed for this interpreter", missing, fix)
-    faults = [*_jaxlib(exam, jax, jaxlib), *_cuda(exam, jax, jaxlib), *_libtpu(exam, jax), *_leftovers(exam)]
+    faults = [*_jaxlib(exam, jax, jaxlib), *_rivals(exam, jax), *_leftovers(exam)]
+    faults += exam.accelerator.version_faults(jax, jaxlib)
     if release(jax.version) < release(_OLDEST_JAX):
         faults.append(Finding("unverified", f"the checks are written for jax {_OLDEST_JAX} and later"))
-    return merged([Finding("pass", f"{listed(installed.core)} are in step"), *faults])
+    return merged([Finding("pass", f"{listed(installed.core)} match each other"), *faults])
 
 
 def _jaxlib(exam: Exam, jax: Package, jaxlib: Package) -> Iterator[Finding]:
@@ -52,44 +43,14 @@ def _jaxlib(exam: Exam, jax: Package, jaxlib: Package) -> Iterator[Finding]:
         yield Finding("fail", f"{jax} needs {wanted}, but {jaxlib} is installed", ("jaxlib", "jax"), fix)
 
 
-def _cuda(exam: Exam, jax: Package, jaxlib: Package) -> Iterator[Finding]:
-    if len(exam.installed.cuda_plugins) > 1:
+def _rivals(exam: Exam, jax: Package) -> Iterator[Finding]:
+    installed, libtpus = exam.installed, exam.installed.libtpus
+    if len(installed.cuda_plugins) > 1:
         yield rival_plugins(exam)
-    if exam.platform != "cuda":
-        return
-    parts = tuple(f"jax-{exam.device}-{part}" for part in ("plugin", "pjrt"))
-    if missing := tuple(name for name in parts if not exam.installed.get(name)):
-        yield Finding("fail", f"a {exam.device} stack needs {listed(missing)}", missing, plugin_fix(exam))
-        return
-    plugin, pjrt = exam.installed.present(*parts)
-    # jax 0.4.35 itself asks for a plugin and a jaxlib of different versions.
-    official = all(
-        (need := jax.asks_for(package.name, exam.device)) and need.allows(package.version)
-        for package in (plugin, jaxlib)
-    )
-    if plugin.version != pjrt.version:
-        yield plugin_fault(exam, f"and {pjrt} are halves of different releases")
-    elif release(plugin.version) != release(jaxlib.version) and not official:
-        yield plugin_fault(exam, f"is out of step with {jaxlib}")
-
-
-def _libtpu(exam: Exam, jax: Package) -> Iterator[Finding]:
-    installed, wanted = exam.installed, wanted_libtpu(exam)
-    libtpus = installed.libtpus
     if len(libtpus) > 1:
         again = installed.install_command(f"jax[tpu]=={jax.version}")
         fix = f"{installed.uninstall_command(*names(libtpus))} && {again}"
         yield Finding("fail", f"{listed(libtpus)} install the same libtpu.so", names(libtpus), fix)
-    elif exam.platform != "tpu" or not wanted:
-        return
-    elif not libtpus:
-        yield Finding("fail", f"a tpu stack needs {wanted}", (wanted.name,), stack_fix(exam))
-    elif libtpus[0].name != wanted.name or not wanted.allows(libtpus[0].version):
-        yield plugin_fault(exam, f"is installed, but {jax} asks for {wanted}")
-    override = exam.environ.get("TPU_LIBRARY_PATH")
-    if exam.platform == "tpu" and override and installed.owner(override) not in libtpus:
-        summary = f"TPU_LIBRARY_PATH makes jax load {override}, whose version is unknown"
-        yield Finding("warn", summary, names(libtpus), "unset TPU_LIBRARY_PATH")
 
 
 def _leftovers(exam: Exam) -> Iterator[Finding]:
@@ -102,7 +63,7 @@ def _leftovers(exam: Exam) -> Iterator[Finding]:
 
 
 def requirements(exam: Exam) -> Finding:
-    """`pip check`, for jax and its libraries. Only jax's own needs block, as libraries are tried for real."""
+    """`pip check`, for jax and its libraries. Only jax's own requirements fail, as libraries are also run."""
     installed = exam.installed
     checked = installed.present("jax", "jaxlib") + installed.dependents
     findings = [Finding("pass", f"the declared requirements of {len(checked)} packages are met")]
@@ -112,7 +73,7 @@ def requirements(exam: Exam) -> Finding:
             if (found and need.allows(found.version)) or (package.name, need.name) == ("jax", "jaxlib"):
                 continue
             summary = f"{package} needs {need}, but {found or 'none'} is installed"
-            if found in installed.core:  # Moving jax would put its plugins out of step.
+            if found in installed.core:  # Moving jax would leave its plugins mismatched.
                 fix = installed.install_command(f"{package.name}!={package.version}", found.pin)
                 findings.append(Finding("warn", summary, (package.name,), fix))
             else:
@@ -135,7 +96,7 @@ def lock_drift(exam: Exam) -> Finding | None:
     if not exam.options.lock:
         return None
     installed, locked = exam.installed, exam.options.lock
-    core = {"jax", "jaxlib", "libtpu", f"jax-{exam.device}-plugin", f"jax-{exam.device}-pjrt"}
+    core = {"jax", "jaxlib", "libtpu", *(need.name for need in exam.accelerator.wanted)}
     changes = {}
     for name in sorted(locked, key=lambda name: name not in core):
         found = installed.get(name)
