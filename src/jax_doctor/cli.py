@@ -14,11 +14,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jax_doctor.accelerators import DEVICES, choose
+from jax_doctor.accelerators.tpu import known_chips
 from jax_doctor.checks import CHECKS, examine
 from jax_doctor.checks.versions import read_lock
 from jax_doctor.exam import Exam, Options, UsageError
 from jax_doctor.explain import explain
-from jax_doctor.inventory import Inventory, take_inventory
+from jax_doctor.inventory import Chips, Inventory, take_inventory
 from jax_doctor.memory import Memory, measure
 from jax_doctor.packages import Installed
 from jax_doctor.results import Report
@@ -85,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         help="FUNCTION(devices) returns a jitted function and its arguments",
     )
     commands.add_parser("versions", parents=[common], help="the versions of jax, its plugins and their APIs")
+    commands.add_parser("chips", parents=[common], help="the TPU generations that this jax knows")
     return parser
 
 
@@ -105,9 +107,11 @@ def _options(arguments: argparse.Namespace) -> Options:
     return Options(device, arguments.quick, arguments.require_device, tuple(arguments.scan), locked, timeout)
 
 
-def _answer(exam: Exam, arguments: argparse.Namespace) -> tuple[Report | Memory | Inventory, bool]:
+def _answer(exam: Exam, arguments: argparse.Namespace) -> tuple[Report | Memory | Inventory | Chips, bool]:
     if arguments.command == "versions":
         return take_inventory(exam), True
+    if arguments.command == "chips":
+        return Chips(known_chips(exam)), True
     if arguments.command == "memory":
         memory = measure(exam, TARGETS[arguments.target], arguments.step)
         return memory, memory.status != "fail"

@@ -1,4 +1,4 @@
-"""`jax-doctor versions`: the versions of jax and its plugins, and of the interfaces between them."""
+"""`jax-doctor versions` and `chips`: what is installed, and what it supports."""
 
 from __future__ import annotations
 
@@ -48,6 +48,17 @@ class Inventory:
             rows[plugin.package] += "  " + ", ".join(str(detail) for detail in details if detail)
         width = max(map(len, rows))
         return "\n".join(f"{name:<{width}}  {text}" for name, text in rows.items())
+
+
+@dataclass(frozen=True)
+class Chips:
+    tpu: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def table(self) -> str:
+        return f"tpu  {', '.join(self.tpu)}"
 
 
 def take_inventory(exam: Exam) -> Inventory:

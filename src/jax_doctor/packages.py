@@ -185,6 +185,9 @@ class Installed:
     def uninstall_command(self, *names: str) -> str:
         return self._pip("uninstall", *(["-y"] if self.get("pip") else []), *names)
 
+    def apt_command(self, *names: str) -> str:
+        return shlex.join(["apt-get", "install", "-y", *names])
+
     def _pip(self, verb: str, *arguments: str) -> str:
         if self.get("pip"):
             return shlex.join([sys.executable, "-m", "pip", verb, *arguments])

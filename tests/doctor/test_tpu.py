@@ -1,5 +1,6 @@
 """The TPU path, with real jax and a fake libtpu. No real libtpu has met these checks."""
 
+import json
 from pathlib import Path
 from textwrap import dedent
 
@@ -26,10 +27,10 @@ def tpu(stack, layer, tmp_path):
     return install
 
 
-def with_chip(environment, folder, *, passed_in=True):
+def with_chip(environment, folder, *, passed_in=True, chip="0x0062", kind="0xff0000"):
     folder = folder / "chip"
     folder.mkdir(exist_ok=True)
-    for name, value in {"vendor": "0x1ae0", "device": "0x0062", "class": "0xff0000"}.items():
+    for name, value in {"vendor": "0x1ae0", "device": chip, "class": kind}.items():
         (folder / name).write_text(f"{value}\n")
     environment = environment.within("--bind", folder, "/sys/bus/pci/devices/0000:00:04.0")
     return environment.within("--dev-bind", "/dev/null", "/dev/vfio/0") if passed_in else environment
@@ -123,3 +124,23 @@ def test_the_preflight_fails_without_a_usable_tpu(tpu, tmp_path):
         result = host.check("accelerator", "--quick", "--require-device")
         assert result.status == "fail"
         assert reason in result.summary
+
+
+@pytest.mark.parametrize(
+    ("chip", "kind", "name"), [("0x0083", "0xff0000", "tpu8i"), ("0x0fff", "0x120000", "0x0fff")]
+)
+def test_the_preflight_fails_on_a_chip_that_this_jax_does_not_know(tpu, tmp_path, chip, kind, name):
+    result = with_chip(tpu(), tmp_path, chip=chip, kind=kind).check(
+        "accelerator", "--quick", "--require-device"
+    )
+    assert (result.status, result.packages) == ("fail", ("jax",))
+    assert name in result.summary
+
+
+def test_chips_lists_jaxs_own_table_as_xpk_spells_it(stack, empty):
+    assert json.loads(stack.run("chips", "--json").stdout) == {
+        "tpu": ["v3", "v4", "v5litepod", "v5p", "v6e", "tpu7x"]
+    }
+    done = empty.run("chips")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "No module named 'jax'" in done.stderr

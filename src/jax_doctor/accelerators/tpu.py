@@ -8,15 +8,25 @@ from pathlib import Path
 from jax_doctor import known_errors
 from jax_doctor.accelerators.base import Accelerator, unusable_nodes
 from jax_doctor.children import NO_ANSWER, Step, StepResult
-from jax_doctor.exam import Exam
-from jax_doctor.findings import Finding, brief, names, plugin_fault, stack_fix
+from jax_doctor.exam import Exam, Setting, UsageError
+from jax_doctor.findings import Finding, brief, listed, names, plugin_fault, stack_fix
 from jax_doctor.packages import Package
 
 _GOOGLE = "0x1ae0"
 # Google's other PCI devices are network cards and disks. A TPU is recognised by its id or, for a chip newer
 # than this list, by the PCI class "processing accelerator".
-_CHIPS = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"}
+# The names are those that xpk's device types begin with.
+_CHIPS = {
+    "0x0027": "v3",
+    "0x0056": "",
+    "0x005e": "v4",
+    "0x0062": "v5p",
+    "0x0063": "v5litepod",
+    "0x006f": "v6e",
+}
+_CHIPS |= {"0x0076": "tpu7x", "0x0083": "tpu8i", "0x007c": "tpu8t"}
 _ACCELERATOR_CLASS = "0x12"
+_TABLE = Step("jax_internals.tpu_chips")
 _SECONDS_WITHOUT_TPU = 15.0
 # The first makes jax send the flags and options that it sends on a TPU VM. The other two keep libtpu from
 # calling the metadata server and from sending telemetry.
@@ -88,6 +98,18 @@ class Tpu(Accelerator):
             return Finding("unverified", "libtpu was not started, as it may wait for the slice's other hosts")
         return loads if (loads := self.loads()).status != "pass" else None
 
+    def host_fault(self) -> Finding | None:
+        """jax sets up a TPU only if its own table has the chip, and otherwise runs on the CPU."""
+        known = None if self.absence else self.exam.run(Setting.CPU, _TABLE)[0].value
+        if not known or not (unknown := set(_attached_chips()) - known.keys()):
+            return None
+        chips = listed(f"{_CHIPS.get(chip) or 'a newer chip'} (PCI id {chip})" for chip in sorted(unknown))
+        jax, generations = self.exam.installed.describe("jax"), listed(known_chips(self.exam))
+        summary = (
+            f"this host's TPU is {chips}, and {jax} knows only {generations}, so it would run on the CPU"
+        )
+        return Finding("fail", summary, ("jax",), "use a stack with a newer jax")
+
     def trouble(self, doing: str, result: StepResult) -> Finding:
         if (
             self.absence
@@ -99,6 +121,20 @@ class Tpu(Accelerator):
         if result.error.startswith(NO_ANSWER) and not self.waits_for_other_hosts:
             return known_errors.WAITING_FOR_SLICE.explain(self.exam, result.error)
         return super().trouble(doing, result)
+
+
+def known_chips(exam: Exam) -> list[str]:
+    """The TPU generations in this jax's own table."""
+    table = exam.run(Setting.CPU, _TABLE)[0]
+    if not table.ok:
+        raise UsageError(f"cannot read jax's table of TPU chips: {brief(table.error)}")
+    return sorted(
+        filter(None, {_CHIPS.get(chip, name) for chip, name in table.value.items()}), key=_generation
+    )
+
+
+def _generation(name: str) -> str:
+    return name.removeprefix("tpu").removeprefix("v")
 
 
 def _attached_chips() -> Iterator[str]:

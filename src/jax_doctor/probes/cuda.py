@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import itertools
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -54,3 +57,20 @@ def _call_driver(function: str, argument: object) -> None:
         name = ctypes.c_char_p(b"CUDA_ERROR_STUB_LIBRARY" if status == _STUB_LIBRARY else None)
         driver.cuGetErrorName(status, ctypes.byref(name))
         raise RuntimeError(f"{function} failed: {name.value.decode() if name.value else status}")
+
+
+def rdma_devices() -> list[str]:
+    """The adapters that libibverbs opens, found with the calls that NCCL makes."""
+    verbs = _libibverbs()
+    verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
+    verbs.ibv_open_device.restype = ctypes.c_void_p
+    verbs.ibv_get_device_name.restype = ctypes.c_char_p
+    devices = map(ctypes.c_void_p, itertools.takewhile(bool, verbs.ibv_get_device_list(None) or ()))
+    return [verbs.ibv_get_device_name(device).decode() for device in devices if verbs.ibv_open_device(device)]
+
+
+def _libibverbs() -> ctypes.CDLL:
+    for name in filter(None, [os.environ.get("NCCL_IBVERBS_LIB"), "libibverbs.so"]):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(name)
+    return ctypes.CDLL("libibverbs.so.1")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import logging
 import os
+import runpy
 import sys
+from pathlib import Path
 from typing import Any
 
 
@@ -73,3 +76,13 @@ def use_gloo() -> None:
 def forget_tpu_vm() -> None:
     """On a TPU VM, Pallas reads libtpu's age from the default backend, which in a probe is the CPU."""
     vars(importlib.import_module("jax._src.cloud_tpu_init"))["running_in_cloud_tpu_vm"] = False
+
+
+def tpu_chips() -> dict[str, str]:
+    """The PCI ids that jax takes for a TPU, with its names for them. Older releases have no names."""
+    jax = importlib.util.find_spec("jax")
+    if not (jax and jax.origin):
+        raise ModuleNotFoundError("No module named 'jax'")
+    # Running the one file spares the preflight another import of jax.
+    table = runpy.run_path(str(Path(jax.origin).parent / "_src/hardware_utils.py"))["_TPU_PCI_DEVICE_IDS"]
+    return {chip: table[chip].name if isinstance(table, dict) else "" for chip in table}
