@@ -104,7 +104,15 @@ def _options(arguments: argparse.Namespace) -> Options:
     locked = read_lock(lock.read_text(encoding="utf-8", errors="replace")) if lock else None
     if lock and not locked:
         raise UsageError(f"{lock} pins no package; a lock has lines such as jax==0.7.0")
-    return Options(device, arguments.quick, arguments.require_device, tuple(arguments.scan), locked, timeout)
+    return Options(
+        device,
+        arguments.quick,
+        arguments.require_device,
+        tuple(arguments.scan),
+        locked,
+        timeout,
+        tuple(arguments.only),
+    )
 
 
 def _answer(exam: Exam, arguments: argparse.Namespace) -> tuple[Report | Memory | Inventory | Chips, bool]:
@@ -120,7 +128,7 @@ def _answer(exam: Exam, arguments: argparse.Namespace) -> tuple[Report | Memory 
         with open(source, encoding="utf-8", errors="replace") as log:  # noqa: PTH123 (it may be a descriptor)
             report = explain(exam, log)
     else:
-        report = examine(exam, arguments.only)
+        report = examine(exam)
     return report, report.ok
 
 

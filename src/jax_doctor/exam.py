@@ -44,6 +44,8 @@ class Options:
     lock: Mapping[str, str] | None = None
     """The locked version of each package."""
     timeout: float = 120.0
+    only: tuple[str, ...] = ()
+    """The checks that were asked for by name."""
 
 
 class Setting(enum.Enum):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -63,8 +63,9 @@ CHECKS = (
 )
 
 
-def examine(exam: Exam, only: Collection[str] = ()) -> Report:
+def examine(exam: Exam) -> Report:
     """Runs the checks side by side; the examination limits how many children they have at once."""
+    only = exam.options.only
     named = {*only, *(["accelerator"] if exam.options.require_device else [])}
     chosen = [
         check for check in CHECKS if (check.name in named if only else check.quick or not exam.options.quick)
