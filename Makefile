@@ -45,10 +45,11 @@ test-matrix: $(DEV) ## the slow tests: every shipped stack and example
 	@scripts/system-tools.sh test
 	$(BIN)/pytest -m matrix $(ARGS)
 
-lint: $(DEV) ## ruff, mypy, and whether images/ is current
+lint: $(DEV) ## ruff, mypy, the order of imports, and whether images/ is current
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(JAXSTACK) lock --check > /dev/null || $(JAXSTACK) lock --check
 	$(JAXSTACK) render --check > /dev/null || $(JAXSTACK) render --check
 

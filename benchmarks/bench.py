@@ -12,10 +12,11 @@ from functools import cache
 from pathlib import Path
 
 from jaxstack import conda
-from jaxstack.image.docker import context_wheels
-from jaxstack.image.supply import Supply
+from jaxstack.base import bases
+from jaxstack.engines.docker import context_wheels
 from jaxstack.oci import layout
 from jaxstack.oci.model import Image
+from jaxstack.wheels.supply import Supply
 from support.project import CHECKOUT, Folder
 
 STACKS = {"cpu": "jax0.7.0-cpu", "cuda12": "jax0.7.0-cuda12", "maxtext": "jax0.12.1-cpu-maxtext"}
@@ -87,9 +88,9 @@ class Bench:
     def staged(self, folder, stack):
         project = folder.open()
         built = project.built(project.matrix.one(stack))
-        base, wheels = project.bases.cached(built.spec), self.top / f"wheels-{built.spec.digest[:12]}"
+        base, wheels = bases.cached(project.store, built.spec), self.top / f"wheels-{built.spec.digest[:12]}"
         wheels.mkdir()
-        for file in context_wheels(Supply(project.bases, built.spec)):
+        for file in context_wheels(Supply(project.store, built.spec)):
             if isinstance(file.content, Path):
                 (wheels / file.path).hardlink_to(file.content)
             else:

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from jaxstack.base import bases
 from jaxstack.oci import layout
 from jaxstack.oci.registry import Crane
 from support.host import CERTIFICATES
@@ -19,7 +20,7 @@ LISTING = r"""cd /; tops="opt/venv opt/jaxstack etc/uv etc/profile.d usr/local/b
 
 def save_base(folder, stack, path, name):
     project = folder.open()
-    base = project.bases.cached(project.built(project.matrix.one(stack)).spec).image
+    base = bases.cached(project.store, project.spec(stack)).image
     with path.open("wb") as file:
         file.writelines(layout.docker_archive(project.store, base, name))
     return base
@@ -141,7 +142,10 @@ def test_the_committed_dockerfile_builds_with_plain_docker(shipped, docker, tmp_
     save_base(shipped, REAL, tmp_path / "base.tar", "plain-base:1")
     docker("load", "-i", tmp_path / "base.tar")
     base = trusting(docker, tmp_path / "base", "plain-base:1")
-    docker("build", "--network=host", f"--build-arg=BASE={base}", "-t", "plain", CHECKOUT / "images" / REAL)
+    context = shutil.copytree(CHECKOUT / "images" / REAL, tmp_path / "project/images" / REAL)
+    shutil.copy(CHECKOUT / "stacks.yaml", tmp_path / "project")
+    Folder(tmp_path / "project", shipped.cache).run("render", REAL)
+    docker("build", "--network=host", f"--build-arg=BASE={base}", "-t", "plain", context)
     output = docker("run", "--rm", "--network=none", "plain", "jax-doctor", "--quick").stdout
     assert "all 40 locked packages" in output
     docker("rmi", "plain")

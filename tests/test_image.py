@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from jaxstack.image import grouping
 from jaxstack.oci import layout
+from jaxstack.wheels import grouping
 from support.project import JAXSTACK, TINY
 
 REAL, CPU = "jax0.7.0-cpu", "jax1.0.0-cpu"

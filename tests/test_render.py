@@ -2,7 +2,8 @@
 
 import hashlib
 
-from jaxstack import shipped, spec
+from jaxstack import spec
+from jaxstack.host import shipped
 from support.project import TINY
 
 CPU = "jax1.0.0-cpu"

@@ -3,9 +3,10 @@
 from contextlib import closing
 
 import pytest
+from doctor.environments import shared_library
 
 from support.index import Index
-from support.project import TINY, Folder
+from support.project import CHECKOUT, TINY, Folder
 
 STACK = "jax0.7.0-tpu"
 LIBTPU = {
@@ -14,7 +15,6 @@ LIBTPU = {
         "def get_library_path(): return os.path.join(os.path.dirname(__file__), 'libtpu.so')\n"
         "def configure_library_path(): os.environ.setdefault('TPU_LIBRARY_PATH', get_library_path())\n"
     ),
-    "libtpu/libtpu.so": "a stand-in",
 }
 
 
@@ -40,16 +40,19 @@ def test_a_refusal_is_named_and_nothing_is_written(starter, real_index):
     assert starter.json("list", STACK)[0]["digest"] is None
 
 
-def test_with_an_index_that_serves_libtpu_the_stack_is_locked_built_and_checked(starter, real_index):
-    real_index.add("libtpu", "0.0.19.1", LIBTPU)
-    real_index.add("libtpu", "0.0.20", LIBTPU)
+def test_with_an_index_that_serves_libtpu_the_stack_is_locked_built_and_checked(
+    starter, real_index, tmp_path
+):
+    library = shared_library(tmp_path / "lib.so", (CHECKOUT / "tests/doctor/fake_libtpu.c").read_text())
+    for version in ("0.0.19.1", "0.0.20"):
+        real_index.add("libtpu", version, LIBTPU | {"libtpu/libtpu.so": library.read_bytes()})
     statuses = {
         check["name"]: check["status"] for check in starter.json("build", STACK)[STACK]["report"]["checks"]
     }
-    assert (statuses["versions"], statuses["cpu-train-step"]) == ("pass", "pass")
-    assert {statuses[name] for name in ("backend-init", "pjrt-options", "sharded-train-step")} == {
-        "unverified"
+    assert {statuses[name] for name in ("versions", "cpu-train-step", "backend-init", "pjrt-options")} == {
+        "pass"
     }
+    assert statuses["sharded-train-step"] == "unverified"
     assert starter.pins(STACK).items() >= (starter.pins("jax0.7.0-cpu") | {"libtpu": "0.0.19.1"}).items()
     assert starter.json("list", STACK)[0]["checks"] == "pass"
 

@@ -13,14 +13,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxstack import conda, parallel
+from jaxstack import conda
+from jaxstack.base.bytecode import SOURCE_TIME, Compilers
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
-from jaxstack.image.bytecode import SOURCE_TIME, Compilers
-from jaxstack.image.wheels import Installation
+from jaxstack.host import parallel
 from jaxstack.oci import tarheader, unpack
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
+from jaxstack.wheels.install import Installation
 from support import wheels
 from support.project import CHECKOUT
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from jaxstack import dockerignore, platforms
+from jaxstack.host import platforms
+from jaxstack.source import dockerignore
 from support.index import Index
 from support.project import TINY, Folder
 

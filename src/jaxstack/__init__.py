@@ -1,3 +1,18 @@
-"""Pinned, tested JAX container images."""
+"""Pinned, tested JAX container images. `jaxstack.load("stacks.yaml")` opens a project: see docs/api.md."""
 
-__version__ = "0.2.0"
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from jaxstack.api.project import Project
+    from jaxstack.host.progress import Reporter
+
+__version__ = "0.3.0"
+
+
+def load(path: "str | PathLike[str]" = "stacks.yaml", *, reporter: "Reporter | None" = None) -> "Project":
+    """Read a matrix. Progress goes to `reporter`; without one, nothing is printed."""
+    from jaxstack.api.project import Project
+
+    return Project.load(path, reporter=reporter)

@@ -18,7 +18,11 @@ class InputError(JaxstackError):
 
 
 class CorruptCacheError(JaxstackError):
-    """A cached file was damaged and has been removed, so doing the work again mends it."""
+    """A cached file was damaged and has been removed, so doing the work again repairs it."""
+
+
+class SourceChangedError(JaxstackError):
+    """One of the user's files was saved after it was hashed. Nothing was cached under the earlier hash."""
 
 
 def redact(text: str) -> str:

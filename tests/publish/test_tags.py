@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from publish.places import APP, PASSED, WORKLOAD
 
+from jaxstack.api import registries
 from jaxstack.errors import InputError
 from jaxstack.oci.model import MANIFEST
-from jaxstack.publish import destination
 from jaxstack.publish.sbom import MEDIA_TYPE
 from support.project import JAXSTACK
 
@@ -161,7 +161,7 @@ def test_a_pushed_base_can_be_named_by_digest(app, remote, gateway):
 )
 def test_a_wrong_registry_is_a_usage_error(seed, name, message):
     with pytest.raises(InputError) as caught:
-        destination.choose(seed.app.open(), name)
+        registries.repository(seed.app.open(), name)
     assert message in str(caught.value)
     assert "hunter2" not in str(caught.value)
 

@@ -82,7 +82,7 @@ def test_a_change_touches_only_the_stacks_that_it_feeds(app):
     app.matrix(TINY.replace("[cpu]", "[cpu, tpu, cuda12]"), WORKLOAD)
     assert changed() == ["jax1.0.0-cuda12"]
     app.matrix(TINY, WORKLOAD)
-    (app.root / "images" / CPU / "files.tar").write_bytes(b"another jax-doctor")
+    (app.root / "images" / CPU / "Dockerfile").write_bytes(b"from another release of jaxstack")
     assert changed() == [CPU]
     assert changed("0" * 40) == changed("") == [CPU, APP]
     assert "no such commit" in app.run("changed", "--since", "mian", status=2).stderr

@@ -16,8 +16,9 @@ from publish import pods
 from publish.places import APP, loopback_only
 from publish.pods import PLACE
 
-from jaxstack import matrix, shipped
+from jaxstack import matrix
 from jaxstack.errors import InputError
+from jaxstack.host import shipped
 from jaxstack.publish import xpk as command
 
 JAX_JOB = [sys.executable, "-IS", str(shipped.TEMPLATES / "rootfs/usr/local/bin/jax-job")]

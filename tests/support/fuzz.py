@@ -7,13 +7,13 @@ import sys
 import tarfile
 from pathlib import Path
 
+from jaxstack.base.bytecode import Compilers
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
-from jaxstack.image.bytecode import Compilers
-from jaxstack.image.wheels import Installation
 from jaxstack.oci.model import digest_of
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
+from jaxstack.wheels.install import Installation
 from support import wheels
 
 cache, folder, rounds = Cache(Path(sys.argv[1])), Path(sys.argv[2]), int(sys.argv[3])

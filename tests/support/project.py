@@ -9,9 +9,11 @@ import textwrap
 from pathlib import Path
 
 from jaxstack import matrix
+from jaxstack.api.project import Project
+from jaxstack.base import bases
 from jaxstack.cache import Cache
+from jaxstack.lock import changes
 from jaxstack.oci.store import Store
-from jaxstack.project import Project
 
 CHECKOUT = Path(__file__).parents[2]
 JAXSTACK = str(Path(sys.executable).with_name("jaxstack"))
@@ -74,18 +76,17 @@ class Folder:
         """The same project on a new cache that holds nothing but a copy of the base."""
         self.run("build", "--no-test", stack)
         project = self.open()
-        spec = project.built(project.matrix.one(stack)).spec
+        spec = project.built(stack).spec
+        base = bases.cached(project.store, spec)
         target = Cache(folder)
-        for layer in project.bases.cached(spec).image.layers:
+        for layer in base.image.layers:
             Store(target).path(layer.digest).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(project.store.path(layer.digest), Store(target).path(layer.digest))
-        target.remember("bases", key := project.bases.key(spec), project.cache.recall("bases", key))
+        target.put(bases.BASES, bases.key(spec), base)
         shutil.copytree(self.cache / "conda", folder / "conda", symlinks=True, copy_function=os.link)
         copy = Folder(self.root, folder)
         copy.env = self.env | {"JAXSTACK_CACHE": str(folder)}
         return copy
 
     def pins(self, stack):
-        project = self.open()
-        lock = project.locker.stored(project.matrix.one(stack))
-        return {name: pin.version or pin.url for name, pin in lock.pins.items()}
+        return changes.versions(self.open().locks(stack).pins)

@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from jaxstack import process
+from jaxstack.host import process
 
 
 def free_port():

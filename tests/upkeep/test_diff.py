@@ -2,7 +2,7 @@ import pytest
 
 from jaxstack.oci.model import GZIP, Image, Layer
 from jaxstack.oci.registry import Crane, Repository
-from jaxstack.upkeep import diff
+from jaxstack.reports import diff
 from support.project import TINY, Folder
 
 STEP = """\

@@ -49,7 +49,7 @@ def checked(tiny, index, held_cache, monkeypatch):
     monkeypatch.setattr(suite, "run", run)
     project = tiny.open()
     for stack in project.matrix.select(["jax1*"]):
-        project.test(project.built(stack))
+        project.check(project.built(stack), again=True)
     return tiny
 
 

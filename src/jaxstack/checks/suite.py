@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jax_doctor.results import Report, Result
-from jaxstack import platforms, process, progress, runtime
+from jaxstack import runtime
 from jaxstack.checks.workload import Check
-from jaxstack.devices import Device
+from jaxstack.host import platforms, process, progress
+from jaxstack.matrix.devices import Device
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.runtime import Job, Outcome

@@ -4,9 +4,9 @@ import json
 import posixpath
 from dataclasses import dataclass
 
-from jaxstack import shipped
 from jaxstack.cache import key_of
 from jaxstack.errors import InputError
+from jaxstack.host import shipped
 from jaxstack.matrix import Stack
 from jaxstack.runtime.job import Job, Mount
 

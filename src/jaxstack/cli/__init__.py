@@ -9,9 +9,11 @@ from pathlib import Path
 
 import click
 
-from jaxstack import __version__, progress
-from jaxstack.cli import housekeeping, images, publishing, stacks, upkeep
-from jaxstack.errors import JaxstackError
+from jaxstack import __version__
+from jaxstack.cli import building, housekeeping, images, jobs, publishing, stacks, upkeep
+from jaxstack.cli.terminal import TERMINAL
+from jaxstack.errors import JaxstackError, redact
+from jaxstack.host import progress
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -29,9 +31,10 @@ def jaxstack(file: Path) -> None:
 
     STACK is a name such as jax0.7.0-tpu, or a glob such as 'jax0.7.*-cuda12'.
     """
+    click.get_current_context().with_resource(progress.reporting(TERMINAL))
 
 
-for module in (stacks, images, publishing, upkeep, housekeeping):
+for module in (stacks, building, images, publishing, jobs, upkeep, housekeeping):
     for command in module.COMMANDS:
         jaxstack.add_command(command)
 
@@ -49,13 +52,13 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        progress.say("interrupted")
+        TERMINAL.say("interrupted")
         sys.exit(130)
     except JaxstackError as error:
-        progress.say(f"error: {error}")
+        TERMINAL.say(redact(f"error: {error}"))
         sys.exit(error.exit_status)
     except OSError as error:
         advice = " `jaxstack prune` frees space in the cache." if error.errno == errno.ENOSPC else ""
         place = f"{error.filename}: " if error.filename else ""
-        progress.say(f"error: {place}{error.strerror or error}.{advice}")
+        TERMINAL.say(redact(f"error: {place}{error.strerror or error}.{advice}"))
         sys.exit(1)

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from jaxstack import progress
 from jaxstack.cli import common
-from jaxstack.errors import InputError
+from jaxstack.host import progress
 
 
 @click.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
@@ -15,25 +14,16 @@ from jaxstack.errors import InputError
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def doctor(python: str | None, save: Path | None, arguments: tuple[str, ...]) -> int:
     """Check any JAX environment, installing nothing there."""
-    import shutil
-    import tempfile
-
-    from jax_doctor.bundle import bundle
-    from jaxstack import atomic, process
+    from jaxstack.api import housekeeping
 
     if save:
-        atomic.write(save, bundle())
+        housekeeping.save_doctor(save)
         click.echo(f"wrote {save}; run it with `python {save}`")
         return 0
     if "--help" in arguments or "-h" in arguments:
         click.echo("jaxstack doctor [--python PATH] runs jax-doctor under PATH (default: python3 on PATH).")
         click.echo("jaxstack doctor --save FILE writes it as one file, for Colab or a pod.\n")
-    chosen = python or "python3"
-    if not (interpreter := shutil.which(f"{chosen}/bin/python") or shutil.which(chosen)):
-        raise InputError(f"--python {chosen}: no such interpreter or environment.")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "jax-doctor").write_bytes(bundle())
-        return process.attach([interpreter, f"{folder}/jax-doctor", *arguments])
+    return housekeeping.doctor(python or "python3", arguments)
 
 
 @click.command()
@@ -41,14 +31,9 @@ def doctor(python: str | None, save: Path | None, arguments: tuple[str, ...]) ->
 @common.json_option
 def prune(max_size: str, as_json: bool) -> None:
     """Shrink the cache, and drop jaxstack's working images from Docker."""
-    from jaxstack import prune
-    from jaxstack.cache import Cache
-    from jaxstack.runtime import docker
+    from jaxstack.api import housekeeping
 
-    cache, limit = Cache.from_environment(), prune.parse_size(max_size)
-    with cache.in_use(alone=True):
-        before, after = prune.prune(cache, limit)
-        docker.drop_working_images()
+    before, after = housekeeping.prune(max_size)
     if as_json:
         common.print_json({"before": before, "after": after})
     else:

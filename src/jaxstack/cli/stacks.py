@@ -1,13 +1,12 @@
 """Commands on the matrix and what is written from it: init, list, lock, render."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from jaxstack import progress
 from jaxstack.cli import common
-from jaxstack.errors import InputError
+from jaxstack.host import progress
 
 if TYPE_CHECKING:
     from jaxstack.matrix import Stack
@@ -21,20 +20,9 @@ check_option = click.option(
 @click.argument("folder", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default=".")
 def init(folder: Path) -> None:
     """Write a starter stacks.yaml, with its locks."""
-    from jaxstack import atomic, matrix, shipped
-    from jaxstack.cache import Cache
-    from jaxstack.project import Project
+    from jaxstack.api import starter
 
-    sources = [*shipped.ROOT.glob("images/*/requirements.txt"), shipped.ROOT / "stacks.yaml"]
-    targets = {folder / source.relative_to(shipped.ROOT): source.read_bytes() for source in sources}
-    for target, content in reversed(targets.items()):
-        if target.exists() and (target.name == "stacks.yaml" or target.read_bytes() != content):
-            raise InputError(f"{target} exists already, and is left as it is.")
-    for target, content in targets.items():
-        atomic.write(target, content)
-    project = Project(matrix.load(folder / "stacks.yaml"), Cache.from_environment())
-    for stack in project.matrix.select([]):
-        project.render(stack, quiet=True)
+    project = starter.init(folder)
     click.echo(
         f"wrote {folder / 'stacks.yaml'} with {len(project.matrix.stacks)} stacks. See `jaxstack list`."
     )
@@ -46,7 +34,23 @@ def init(folder: Path) -> None:
 def list_(patterns: tuple[str, ...], as_json: bool) -> None:
     """Show the stacks, with their lock, build and check state."""
     project = common.open_project()
-    states = [project.state(stack) for stack in project.matrix.select(patterns)]
+
+    def state(stack: "Stack") -> dict[str, Any]:
+        build = project.built(stack)
+        return {
+            "name": stack.name,
+            "jax": stack.jax,
+            "device": stack.device.name,
+            "python": stack.python,
+            "platform": str(stack.platform),
+            "workload": stack.workload,
+            "lock": project.locks(stack).state,
+            "digest": build and build.image.digest,
+            "size": build and build.image.size,
+            "checks": build and project.verdict(build),
+        }
+
+    states = list(map(state, project.matrix.select(patterns)))
     if as_json:
         common.print_json(states)
         return
@@ -77,31 +81,24 @@ def lock(patterns: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[
         raise click.UsageError("--upgrade moves every pin and --upgrade-package holds the rest. Give one.")
     project = common.open_project()
     if packages:
-        from jaxstack.upkeep.upgrade import upgrade as move
+        from jaxstack.api import upkeep
 
-        changed = move(project, project.matrix.select(patterns), packages)
+        changed = upkeep.upgrade_packages(project, project.matrix.select(patterns), packages)
         lines = [f"{name}: {', '.join(map(str, changes))}" for name, changes in changed.items() if changes]
         click.echo("\n".join(lines) or "no pin moves")
         return 0
 
     def report(stack: "Stack") -> bool:
-        state = project.lock_state(stack)
+        state = project.locks(stack).state
         at_first_use = project.awaits_first_use(stack) and not patterns
         click.echo(f"{stack.name}: {'to be locked at first use' if at_first_use else state}")
         return state == "current" or at_first_use
 
     def write(stack: "Stack") -> None:
-        if upgrade:
-            project.locker.make(stack, upgrade=True)
-        project.lock(stack)
-        click.echo(f"{stack.name}: {len(project.render(stack).lock.pins)} packages")
+        click.echo(f"{stack.name}: {len(project.lock(stack, upgrade=upgrade).pins)} packages")
 
-    return common.for_each(sorted(project.matrix.select(patterns), key=_depth), report if check else write)
-
-
-def _depth(stack: "Stack") -> int:
-    """A lock is made after the one that it follows."""
-    return 1 + _depth(stack.parent) if stack.parent else 0
+    parents_first = sorted(project.matrix.select(patterns), key=lambda stack: len(stack.lineage))
+    return common.for_each(parents_first, report if check else write)
 
 
 @click.command()
@@ -117,7 +114,7 @@ def render(patterns: tuple[str, ...], check: bool) -> int:
         return not stale
 
     def write(stack: "Stack") -> None:
-        project.render(stack, stage=True)
+        project.render(stack)
 
     status = common.for_each(project.matrix.select(patterns), report if check else write)
     if status == 1 and check:

@@ -7,30 +7,23 @@ from typing import TYPE_CHECKING
 
 import click
 
-from jaxstack import progress
 from jaxstack.cli import common
-from jaxstack.devices import DEVICES
+from jaxstack.cli.terminal import TERMINAL
 from jaxstack.errors import InputError, JaxstackError, suggest
+from jaxstack.host import atomic, progress
 
 if TYPE_CHECKING:
-    from jaxstack.project import Project
-    from jaxstack.upkeep.subjects import Subject
+    from jaxstack.api.project import Project
+    from jaxstack.search.operands import Operand
 
 python_option = click.option("--python", metavar="3.X", help="For lock files. Default: the matrix's.")
 
 
-def _open_pair(first: str, second: str, python: str | None) -> tuple["Project", "Subject", "Subject"]:
-    """In a folder with no matrix, lock files and published images get the shipped one's settings."""
-    from jaxstack import matrix, shipped
-    from jaxstack.matrix.schema import PYTHONS
-    from jaxstack.upkeep import subjects
+def _open_pair(first: str, second: str, python: str | None) -> tuple["Project", "Operand", "Operand"]:
+    from jaxstack.api import upkeep
 
-    if python not in (None, *PYTHONS):
-        raise InputError(f"--python {python}: choose from {', '.join(PYTHONS)}.")
-    lacking = common.matrix_path() == Path("stacks.yaml") and not common.matrix_path().exists()
-    alone = lacking and not any(map(subjects.names_a_stack, (first, second)))
-    project = common.open_project(loaded=matrix.load(shipped.ROOT / "stacks.yaml") if alone else None)
-    return project, *subjects.pair(project, first, second, python)
+    project = upkeep.project_for(common.matrix_path(), [first, second], TERMINAL)
+    return project, *upkeep.pair(project, first, second, python)
 
 
 @click.command()
@@ -38,7 +31,7 @@ def _open_pair(first: str, second: str, python: str | None) -> tuple["Project", 
 @click.option(
     "--device",
     "devices",
-    type=click.Choice(list(DEVICES)),
+    metavar="NAME",
     multiple=True,
     help="May be repeated. Default: the matrix's devices that the release supports.",
 )
@@ -46,13 +39,14 @@ def _open_pair(first: str, second: str, python: str | None) -> tuple["Project", 
 @common.json_option
 def add(version: str, devices: tuple[str, ...], as_of: datetime | None, as_json: bool) -> int:
     """Add a jax release, at a date when its libraries pass the checks."""
-    from jaxstack.upkeep import add, words
+    from jaxstack.api import upkeep
+    from jaxstack.cli import summaries
 
-    result = add.add(common.open_project(), version, devices, as_of.date() if as_of else None)
+    result = upkeep.add(common.open_project(), version, devices, as_of.date() if as_of else None)
     if as_json:
         common.print_json(asdict(result))
     else:
-        click.echo("\n".join(words.addition(result, str(common.matrix_path()))))
+        click.echo("\n".join(summaries.addition(result, str(common.matrix_path()))))
     return int(result.status == "failed")
 
 
@@ -75,26 +69,25 @@ def diff(
 ) -> int:
     """Compare two stacks, lock files or published images."""
     from jax_doctor.targets import TARGETS
-    from jaxstack.project import mending
-    from jaxstack.upkeep import diff, words
+    from jaxstack.api import upkeep
+    from jaxstack.cli import summaries
 
     if target is not None and target not in TARGETS:
         raise InputError(f"--target {target}: no such target. {suggest(target, TARGETS)}")
-    compilation = diff.Compilation(target, step) if target or step is not None else None
-    if compilation and packages_only:
+    if (target or step is not None) and packages_only:
         raise click.UsageError("--packages-only builds nothing, so it cannot compile a step.")
     project, a, b = _open_pair(first, second, python)
-    found, status = diff.of_packages(a, b), 0
+    found, status = upkeep.diff_packages(a, b), 0
     try:
-        found = found if packages_only else mending(lambda: diff.of_images(project, a, b, compilation))
+        found = found if packages_only else upkeep.diff(project, a, b, target, step)
     except JaxstackError as error:
         progress.say(f"error: {error}\nOnly the packages are compared.")
         status = error.exit_status
     if as_json:
         common.print_json(asdict(found))
     else:
-        common.print_table(words.comparison(found))
-        click.echo("".join(f"\n{remark}\n" for remark in words.remarks(found)), nl=False)
+        common.print_table(summaries.comparison(found))
+        click.echo("".join(f"\n{remark}\n" for remark in summaries.remarks(found)), nl=False)
     return status or int(any(side.memory and side.memory.status == "fail" for side in (found.a, found.b)))
 
 
@@ -130,15 +123,17 @@ def bisect(
 
     CMD runs in each image, in the current folder. Exit status 125 skips a set.
     """
-    from jaxstack.upkeep import bisect, command, words
+    from jaxstack.api import upkeep
+    from jaxstack.cli import summaries
 
     project, passing, failing = _open_pair(good, bad, python)
-    job = command.job(line, timeout=timeout, network=network, writable=writable)
-    found = bisect.bisect(command.Command(project, job, error), passing, failing)
+    found = upkeep.bisect(
+        project, passing, failing, line, error=error, timeout=timeout, network=network, writable=writable
+    )
     if as_json:
         common.print_json(asdict(found))
     else:
-        click.echo("\n".join(words.finding(found, failing.name)))
+        click.echo("\n".join(summaries.finding(found, failing.name)))
     return int(not found.verified)
 
 
@@ -164,28 +159,19 @@ def report(
     as_json: bool,
 ) -> None:
     """Write the matrix as one HTML page: versions, checks, sizes and shared layers."""
-    from jaxstack import atomic
-    from jaxstack.publish import destination
-    from jaxstack.upkeep import report
+    from jaxstack.api import upkeep
 
     if as_json and (markdown or output):
         raise click.UsageError("--json writes to stdout, and goes with neither --markdown nor --output.")
     project = common.open_project()
-    stacks = project.matrix.select(patterns)
-    try:
-        repository = destination.choose(project, registry, or_last_used=True)
-    except InputError:
-        if registry or published or project.matrix.registry:
-            raise
-        repository = None
-    overview = report.gather(project, stacks, repository, ask_registry=published)
+    overview = upkeep.overview(project, project.matrix.select(patterns), registry, published=published)
     if as_json:
         common.print_json(asdict(overview))
     elif markdown and not output:
-        click.echo(report.markdown(overview).encode(), nl=False)
+        click.echo(upkeep.overview_text(overview, markdown=True).encode(), nl=False)
     else:
         path = output or Path("report.html")
-        atomic.write(path, (report.markdown if markdown else report.html)(overview).encode())
+        atomic.write(path, upkeep.overview_text(overview, markdown=markdown).encode())
         click.echo(f"wrote {path}")
 
 

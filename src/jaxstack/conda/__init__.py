@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxstack import progress
 from jaxstack.cache import Cache, key_of
 from jaxstack.errors import JaxstackError
-from jaxstack.platforms import native
+from jaxstack.host import progress
+from jaxstack.host.platforms import native
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord

@@ -1,8 +1,9 @@
 """Write the pins anew from what conda-forge has today: `make conda-pins`."""
 
-from jaxstack import conda, progress
+from jaxstack import conda
 from jaxstack.errors import JaxstackError
-from jaxstack.platforms import PLATFORMS
+from jaxstack.host import progress
+from jaxstack.host.platforms import PLATFORMS
 
 for program in conda.SPECS:
     for platform in PLATFORMS.values():

@@ -23,11 +23,11 @@ from pip._internal.models.link import Link
 from pip._vendor.requests import RequestException
 from pip._vendor.urllib3.exceptions import HTTPError
 
-from jaxstack import parallel, process
 from jaxstack.errors import InputError, JaxstackError
+from jaxstack.host import parallel, process
+from jaxstack.host.progress import Advance
 from jaxstack.index import settings
 from jaxstack.index.settings import Sources
-from jaxstack.progress import Advance
 
 ATTEMPTS = 4
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"

@@ -8,9 +8,10 @@ from datetime import timedelta
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from jaxstack import matrix, shipped
+from jaxstack import matrix
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
+from jaxstack.host import shipped
 from jaxstack.index.client import Index
 from jaxstack.lock import inputs as lock_inputs
 from jaxstack.lock import resolvers
@@ -67,7 +68,7 @@ def laggards(
     for line in inputs.named():
         by_name.setdefault(line.name, []).append(line)
     for name in dict.fromkeys(requirement.name for requirement in requested):
-        if name not in pins or pins[name].url:
+        if name not in pins or pins[name].origin:
             continue
         lines = by_name[name]
         files = [file for file in resolvers.dated(index, inputs, name) if file.uploaded]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -10,28 +11,30 @@ from packaging.version import VERSION_PATTERN
 
 from jaxstack.cache import key_of
 from jaxstack.errors import InputError
+from jaxstack.lock import origins
+from jaxstack.lock.origins import Origin
 
 _PIN = re.compile(
     rf"(?P<name>[A-Za-z0-9][\w.-]*)(\[[^\]]*\])?\s*(==\s*(?P<version>(?ix:{VERSION_PATTERN}))|@\s*(?P<url>\S+))"
     r"(\s*;[^\\]*?)?(?P<hashes>(\s+--hash=sha256:[0-9a-f]{64})*)"
 )
 _HEADER = re.compile(r"# (as_of|dates|inputs): (.*)")
-_RELOCK = "Mend the line, or run `jaxstack lock --upgrade` to write the lock anew."
+_RELOCK = "Correct the line, or run `jaxstack lock --upgrade` to write the lock again."
 
 
 @dataclass(frozen=True)
 class Pin:
     name: str
     version: str = ""
-    """Empty if the pin is a URL."""
-    url: str = ""
-    """An archive, a git commit, or `file:` and a path from the matrix's folder."""
+    """Empty if the pin has an `origin`."""
+    origin: Origin | None = None
+    """None for a package from an index."""
     hashes: tuple[str, ...] = ()
     via: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def requirement(self) -> str:
-        return f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
+        return f"{self.name} @ {self.origin}" if self.origin else f"{self.name}=={self.version}"
 
     def __str__(self) -> str:
         return " \\\n    --hash=sha256:".join([self.requirement, *self.hashes]) + "\n"
@@ -74,6 +77,7 @@ def read(path: Path) -> Lock:
     return parse(path.read_text("utf-8-sig", errors="replace"), str(path))
 
 
+@lru_cache(maxsize=256)  # A parent's lock is read once for each stack that follows it.
 def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
     header: dict[str, str] = {}
     pins: list[Pin] = []
@@ -99,4 +103,5 @@ def _pin(line: str, where: str, advice: str) -> Pin:
     if not (match := _PIN.fullmatch(line)):
         raise InputError(f"{where}: `{line[:80]}` is not a pin. {advice}")
     hashes = tuple(sorted(re.findall(r"[0-9a-f]{64}", match["hashes"])))
-    return Pin(canonicalize_name(match["name"]), match["version"] or "", match["url"] or "", hashes)
+    origin = origins.parse(match["url"]) if match["url"] else None
+    return Pin(canonicalize_name(match["name"]), match["version"] or "", origin, hashes)

@@ -13,9 +13,9 @@ from packaging.utils import canonicalize_name
 
 from jaxstack.cache import key_of
 from jaxstack.errors import InputError
+from jaxstack.host.platforms import Platform
 from jaxstack.index.settings import LOGIN, Sources, without_logins
 from jaxstack.matrix import Stack, values
-from jaxstack.platforms import Platform
 
 INSTALLERS = ("pip", "uv")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")

@@ -10,12 +10,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxstack.devices import DEVICES, Device
 from jaxstack.errors import InputError, JaxstackError, suggest
 from jaxstack.index.client import File, Index
-from jaxstack.index.downloads import Downloads
+from jaxstack.lock.artifacts import Downloads
 from jaxstack.lock.format import Pin
 from jaxstack.matrix import Stack
+from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.schema import PYTHONS
 
 SETTLING = timedelta(days=18)
@@ -23,7 +23,7 @@ SETTLING = timedelta(days=18)
 
 
 @dataclass(frozen=True)
-class Release:
+class JaxRelease:
     version: str
     day: date | None
     pythons: SpecifierSet
@@ -65,7 +65,7 @@ def _first_day(files: list[File]) -> date | None:
     return min((file.uploaded.date() for file in files if file.uploaded), default=None)
 
 
-def describe(downloads: Downloads, version: str, where: str) -> Release:
+def describe(downloads: Downloads, version: str, where: str) -> JaxRelease:
     files = [file for file in downloads.index.files("jax") if file.version == Version(version)]
     wheels = [file for file in files if file.filename.endswith(".whl")]
     if not wheels:
@@ -80,12 +80,12 @@ def describe(downloads: Downloads, version: str, where: str) -> Release:
     with zipfile.ZipFile(downloads.fetch(pin, downloads.choose(pin))) as wheel:
         metadata, _ = parse_email(wheel.read(f"jax-{version}.dist-info/METADATA"))
     requirements = tuple(map(Requirement, metadata.get("requires_dist", [])))
-    return Release(
+    return JaxRelease(
         version, _first_day(files), SpecifierSet(metadata.get("requires_python", "")), requirements
     )
 
 
-def plugin_versions(index: Index, release: Release, device: Device) -> list[Version]:
+def plugin_versions(index: Index, release: JaxRelease, device: Device) -> list[Version]:
     """Those that the release accepts and the index has. A release can ask for a plugin that never came."""
     wanted = release.plugin(device)
     if wanted is None:
@@ -93,7 +93,7 @@ def plugin_versions(index: Index, release: Release, device: Device) -> list[Vers
     return sorted({file.version for file in index.files(device.plugins[0]) if file.version in wanted})
 
 
-def check(index: Index, release: Release, stack: Stack) -> None:
+def check(index: Index, release: JaxRelease, stack: Stack) -> None:
     jax, device = f"jax {release.version}", stack.device
     if not release.runs_on(stack.python):
         fitting = filter(release.runs_on, PYTHONS)
@@ -118,7 +118,7 @@ def check(index: Index, release: Release, stack: Stack) -> None:
         raise _no_plugin(index, release, stack)
 
 
-def _no_plugin(index: Index, release: Release, stack: Stack) -> JaxstackError:
+def _no_plugin(index: Index, release: JaxRelease, stack: Stack) -> JaxstackError:
     device, name = stack.device, stack.device.plugins[0]
     versions = list(published(index, name))
     if not versions or not name.startswith("jax-"):

@@ -6,20 +6,21 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
-from jaxstack import conda, parallel, platforms, process
+from jaxstack import conda
 from jaxstack.cache import Cache
 from jaxstack.errors import InputError, JaxstackError
+from jaxstack.host import parallel, platforms, process
 from jaxstack.index.client import File, Index
 from jaxstack.index.settings import Sources, without_logins
 from jaxstack.lock import format
 from jaxstack.lock.format import Pin
 from jaxstack.lock.inputs import INSTALLERS, Inputs
+from jaxstack.lock.origins import Git, Local
 
 PIP_TOOLS = ("pip-tools==7.7.*", "pip==26.3.*")
 _UNAVAILABLE = re.compile(
@@ -37,7 +38,7 @@ def resolve(
 ) -> dict[str, Pin]:
     """Pins for `inputs`, with the `preferred` versions wherever they fit."""
     assert inputs.as_of, "the date is never dropped"
-    kept = [pin for pin in preferred if not pin.url or pin.url.startswith("git+")]
+    kept = [pin for pin in preferred if not pin.origin or isinstance(pin.origin, Git)]
     with parallel.Pool(parallel.CONNECTIONS) as pool:
         pool.each(index.files, ["jax", *INSTALLERS, *inputs.dates])
         while True:
@@ -45,7 +46,7 @@ def resolve(
             sources = index.dated_sources()
             try:
                 pins = _run(cache, index, sources, inputs, kept, resolver)
-                pool.each(index.files, [pin.name for pin in pins if not pin.url])
+                pool.each(index.files, [pin.name for pin in pins if not pin.origin])
                 if sources == index.dated_sources():
                     return format.by_name(_checked(index, inputs, pin) for pin in pins)
             except process.ToolError as error:
@@ -141,10 +142,9 @@ def _absolute(line: str, root: Path) -> str:
 
 def _checked(index: Index, inputs: Inputs, pin: Pin) -> Pin:
     """The pin as it is stored. The resolver's word on dates is not taken: they have been known to slip."""
-    if pin.url.startswith("file:"):
-        path = unquote(urlsplit(pin.url).path)
-        return replace(pin, url=f"file:{quote(os.path.relpath(path, inputs.root))}", hashes=())
-    if pin.url or not inputs.cutoff(pin.name):
+    if isinstance(pin.origin, Local):
+        return replace(pin, origin=Local(os.path.relpath(pin.origin.path, inputs.root)), hashes=())
+    if pin.origin or not inputs.cutoff(pin.name):
         return pin
     version = Version(pin.version)
     if not (

@@ -1,6 +1,6 @@
 """stacks.yaml -> Stack."""
 
-from jaxstack.matrix.expand import load
+from jaxstack.matrix.expand import load, parse
 from jaxstack.matrix.stack import Matrix, Stack
 
-__all__ = ["Matrix", "Stack", "load"]
+__all__ = ["Matrix", "Stack", "load", "parse"]

@@ -1,21 +1,27 @@
 """From the file's sections to its stacks: versions x devices, then the workloads on top."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from jaxstack.devices import DEVICES, Device
 from jaxstack.errors import InputError
-from jaxstack.matrix import document, schema, values
+from jaxstack.host.platforms import PLATFORMS
+from jaxstack.matrix import document, schema, values, variables
+from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.document import Document
-from jaxstack.matrix.stack import BaseChoice, Matrix, Stack, matching
-from jaxstack.platforms import PLATFORMS
+from jaxstack.matrix.stack import BaseChoice, Matrix, Stack, Waiver, matching
 
 MAX_STACKS = 5000
 
 
 def load(path: Path) -> Matrix:
     return expand(document.read(path))
+
+
+def parse(path: Path, content: bytes) -> Matrix:
+    """The matrix that `path` would be if it held `content`."""
+    return expand(document.parse(path, content))
 
 
 def expand(source: Document) -> Matrix:
@@ -45,7 +51,7 @@ def expand(source: Document) -> Matrix:
 
 
 def _of_release(
-    source: Document, file: schema.MatrixFile, written: str, release: schema.Release
+    source: Document, file: schema.MatrixFile, written: str, release: schema.VersionSection
 ) -> Iterator[Stack]:
     where = source.where("jax", written)
     try:
@@ -100,18 +106,34 @@ def _of_workload(source: Document, parent: Stack, name: str, workload: schema.Wo
     )
 
 
-def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str) -> Stack:
-    """The stack with one more section applied: its lists and mappings add, its single values replace."""
-    if "LD_PRELOAD" in settings.env:
+def _refuse_harmful(env: Mapping[str, str], source: Document, *keys: str) -> None:
+    if "LD_PRELOAD" in env:
         raise InputError(
-            f"{source.where(*keys, 'env', 'LD_PRELOAD')}: an image may not set LD_PRELOAD, as preloaded "
+            f"{source.where(*keys, 'LD_PRELOAD')}: an image may not set LD_PRELOAD, as preloaded "
             "allocators crash XLA. Set it in the one command that needs it."
         )
-    if "PATH" in settings.env:
+    if "PATH" in env and len(variables.parts("PATH", env["PATH"])) == 1:
         raise InputError(
-            f"{source.where(*keys, 'env', 'PATH')}: values in `env` are plain text, so this would take the "
-            "venv off PATH. Copy or link programs into /usr/local/bin instead."
+            f"{source.where(*keys, 'PATH')}: this would take the venv off PATH. Keep the image's folders "
+            'with `$PATH`, as in "/app/bin:$PATH".'
         )
+
+
+def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str) -> Stack:
+    """The stack with one more section applied: its lists and mappings add, its single values replace."""
+    own_env = settings.device_env.get(stack.device.name, {})
+    _refuse_harmful(settings.env, source, *keys, "env")
+    _refuse_harmful(own_env, source, *keys, "device_env", stack.device.name)
+    waivers = [
+        Waiver(each.check, each.package, each.why, source.where(*keys, "waive", number))
+        for number, each in enumerate(settings.waive)
+    ]
+    for waiver in waivers:
+        if waiver.check in stack.device.required_checks or re.fullmatch(r"workload-\d+", waiver.check):
+            raise InputError(
+                f"{waiver.where}: `{waiver.check}` cannot be waived, as {stack.name} must pass it to be "
+                "published."
+            )
     written = [type(settings).model_fields[name].alias or name for name in settings.model_fields_set]
     return replace(
         stack,
@@ -127,7 +149,13 @@ def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str)
         exclude=tuple(sorted({*stack.exclude, *settings.exclude})),
         dates={**stack.dates, **settings.dates},
         indexes=(*stack.indexes, *settings.indexes),
-        env={**stack.env, **settings.env},
+        resolution=settings.resolution or stack.resolution,
+        overrides=(*stack.overrides, *settings.overrides),
+        tools=tuple(sorted({*stack.tools, *settings.tools})),
+        env=variables.over(variables.over(stack.env, settings.env), own_env),
+        user=settings.user or stack.user,
+        entrypoint=stack.entrypoint if settings.entrypoint is None else tuple(settings.entrypoint),
+        waivers=(*stack.waivers, *waivers),
         run=(*stack.run, *settings.run),
         places={**stack.places, **{key: source.where(*keys, key) for key in written}},
     )

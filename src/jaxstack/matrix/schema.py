@@ -13,13 +13,14 @@ from pydantic import (
     model_validator,
 )
 
-from jaxstack.devices import DEVICES
 from jaxstack.errors import InputError, suggest
+from jaxstack.host.platforms import PLATFORMS
 from jaxstack.matrix import values
+from jaxstack.matrix.devices import DEVICES
 from jaxstack.matrix.document import Document
-from jaxstack.platforms import PLATFORMS
+from jaxstack.oci import names
 
-PYTHONS = ("3.11", "3.12", "3.13", "3.14")
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 T = TypeVar("T")
 Many = Annotated[list[T], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -38,10 +39,13 @@ DeviceName = Annotated[str, _choice("device", *DEVICES)]
 ImagePath = Annotated[str, AfterValidator(values.image_path)]
 Line = Annotated[str, AfterValidator(values.line)]
 PackageName = Annotated[str, AfterValidator(values.package_name)]
+RepositoryName = Annotated[
+    str, _like("a repository such as HOST/PROJECT/NAME, with no tag", names.REPOSITORY.pattern)
+]
 Requirement = Annotated[str, AfterValidator(values.requirement)]
+Variables = dict[Annotated[str, _like("a variable's name", r"[A-Za-z_][A-Za-z0-9_]*")], Line]
 Version = Annotated[str, AfterValidator(values.version)]
 _WORKLOAD = r"(?!(.*-)?rev\d+$)[a-z0-9][a-z0-9_-]{0,59}"  # STACK-revN is a published tag
-_REPOSITORY = r"[a-zA-Z0-9][a-zA-Z0-9.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)"
 
 
 class _UnknownKeyError(ValueError):
@@ -68,19 +72,19 @@ class _Section(BaseModel):
 
 class Base(_Section):
     debian: Annotated[str, _like("a Debian release name, such as trixie", "[a-z]+")] | None = None
-    image: (
-        Annotated[
-            str,
-            _like("an image reference", _REPOSITORY + r"*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?"),
-        ]
-        | None
-    ) = None
+    image: Annotated[str, _like("an image reference", names.REFERENCE.pattern)] | None = None
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
         if bool(self.debian) == bool(self.image):
             raise ValueError("give either `debian` or `image`.")
         return self
+
+
+class WaiverSection(_Section):
+    check: Annotated[str, _like("the name of a check", r"[a-z0-9][a-z0-9_-]*")]
+    package: PackageName | None = None
+    why: Annotated[Line, _like("a reason", r".*\S.*")]
 
 
 class Settings(_Section):
@@ -90,20 +94,29 @@ class Settings(_Section):
     platform: Annotated[str, _choice("platform", *PLATFORMS)] | None = None
     base: Base | None = None
     resolver: Annotated[str, _choice("resolver", "uv", "pip-tools")] | None = None
+    resolution: Annotated[str, _choice("resolution", "highest", "lowest", "lowest-direct")] | None = None
     compression: Annotated[str, _choice("compression", "reuse", "gzip", "zstd")] | None = None
     template: Line | None = None
     apt: Many[Annotated[str, _like("a Debian package", r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?")]] = []
     packages: Many[Requirement] = []
     device_packages: dict[DeviceName, Many[Requirement]] = {}
     requirements: Many[Line] = []
+    overrides: Many[Requirement] = []
     exclude: Many[PackageName] = []
     dates: dict[PackageName, Annotated[str, AfterValidator(values.date_or_any)]] = {}
     indexes: Many[Annotated[str, _like("the URL of a package index", r"(https?|file)://\S+")]] = []
-    env: dict[Annotated[str, _like("a variable's name", r"[A-Za-z_][A-Za-z0-9_]*")], Line] = {}
+    tools: Many[
+        Annotated[str, _like("a conda-forge package", r"[a-z0-9_][\w.-]*( *[=<>!~][\w.*,=<>!~]+)?")]
+    ] = []
+    env: Variables = {}
+    device_env: dict[DeviceName, Variables] = {}
     run: Many[str] = []
+    user: Annotated[str, _like("a user, as NAME, UID or UID:GID", r"\w[\w.-]*(:\w[\w.-]*)?")] | None = None
+    entrypoint: list[str] | None = None
+    waive: list[WaiverSection] = []
 
 
-class Release(Settings):
+class VersionSection(Settings):
     as_of: Date | None = None
     devices: Many[DeviceName] | None = None
     libtpu: Version | None = None
@@ -129,11 +142,9 @@ def versions_as_keys(value: Any) -> Any:
 
 
 class MatrixFile(Settings):
-    jax: Annotated[dict[str, Release], BeforeValidator(versions_as_keys)]
+    jax: Annotated[dict[str, VersionSection], BeforeValidator(versions_as_keys)]
     devices: Many[DeviceName] = ["cpu", "tpu", "cuda12"]
-    registry: (
-        Annotated[str, _like("a repository such as HOST/PROJECT/NAME, with no tag", _REPOSITORY + "+")] | None
-    ) = None
+    registry: RepositoryName | None = None
     moving_tags: bool = True
     workloads: dict[
         Annotated[

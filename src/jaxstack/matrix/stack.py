@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxstack.devices import Device
 from jaxstack.errors import InputError, suggest
-from jaxstack.platforms import PLATFORMS, Platform
+from jaxstack.host.platforms import PLATFORMS, Platform
+from jaxstack.matrix.devices import Device
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,14 @@ class BaseChoice:
 
     debian: str | None = None
     image: str | None = None
+
+
+@dataclass(frozen=True)
+class Waiver:
+    check: str
+    package: str | None
+    why: str
+    where: str = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -31,16 +39,23 @@ class Stack:
     platform: Platform = PLATFORMS["linux/amd64"]
     base: BaseChoice = BaseChoice(debian="trixie")
     resolver: str = "uv"
+    resolution: str = "highest"
     compression: str = "reuse"
     template: str | None = None
     apt: tuple[str, ...] = ("ca-certificates", "git")
     packages: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     dates: Mapping[str, str] = field(default_factory=dict)
     indexes: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    """With `device_env`. A variable's own name in its value stands for the image's value."""
     run: tuple[str, ...] = ()
+    user: str | None = None
+    entrypoint: tuple[str, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
     workload: str | None = None
     workload_apt: tuple[str, ...] = ()
     copy: Mapping[str, str] = field(default_factory=dict)
@@ -51,12 +66,15 @@ class Stack:
     """Whose pins this one follows: a workload's stack, or an accelerator stack's cpu twin."""
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
     """`file:line` of the keys that made this stack."""
-    aside: Path | None = None
-    """The folder that stands in for images/, for a stack that is only being tried."""
 
     @property
     def folder(self) -> Path:
-        return (self.aside or self.root / "images") / self.name
+        return self.root / "images" / self.name
+
+    @property
+    def lineage(self) -> list["Stack"]:
+        """The stack's parents, the topmost first, and then the stack itself."""
+        return [*(self.parent.lineage if self.parent else ()), self]
 
     def where(self, key: str = "jax") -> str:
         return self.places.get(key) or self.places["jax"]

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxstack import atomic, parallel
 from jaxstack.errors import InputError
+from jaxstack.host import atomic, parallel
 from jaxstack.oci.model import INDEX, MANIFEST, Image, Layer, canonical, descriptor, digest_of
 from jaxstack.oci.store import CHUNK, Store
 from jaxstack.oci.tarheader import header

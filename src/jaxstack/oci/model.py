@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +14,8 @@ TAR = "application/vnd.oci.image.layer.v1.tar"
 GZIP = f"{TAR}+gzip"
 ZSTD = f"{TAR}+zstd"
 
+LAYER_FORMAT = 1
+"""Part of every layer's key in the cache. Raise it whenever the same inputs would give other bytes."""
 EPOCH = 315_619_200
 """The time of files, unless a layer names another. Zip archives cannot hold one before 1980."""
 CREATED = "1980-01-02T00:00:00Z"
@@ -55,12 +57,9 @@ class Image:
             canonical({"architecture": arch, "os": "linux", "rootfs": {"type": "layers", "diff_ids": []}})
         )
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(record["config"].encode(), tuple(Layer(**layer) for layer in record["layers"]))
-
-    def to_record(self) -> dict[str, Any]:
-        return {"config": self.config.decode(), "layers": [asdict(layer) for layer in self.layers]}
+    @property
+    def blobs(self) -> list[str]:
+        return [layer.digest for layer in self.layers]
 
     @cached_property
     def manifest(self) -> bytes:

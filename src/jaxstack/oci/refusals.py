@@ -3,8 +3,9 @@
 import re
 from enum import Enum, auto
 
-from jaxstack import process
 from jaxstack.errors import JaxstackError, redact
+from jaxstack.host import process
+from jaxstack.oci import names
 
 
 class Cause(Enum):
@@ -53,8 +54,7 @@ class RegistryError(JaxstackError):
 
 
 def _advice(cause: Cause, reference: str, writing: bool) -> str:
-    first, slash, _ = reference.partition("/")
-    host = first if slash and re.search(r"[.:]|^localhost$", first) else "docker.io"
+    host = names.host_of(reference) or "docker.io"
     google = host.endswith((".pkg.dev", "gcr.io"))
     login = f"gcloud auth login && gcloud auth configure-docker {host}" if google else f"docker login {host}"
     role = "roles/artifactregistry.writer" if writing else "roles/artifactregistry.reader"

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from jaxstack import conda, parallel, process, progress
+from jaxstack import conda
 from jaxstack.cache import Cache
 from jaxstack.errors import CorruptCacheError, JaxstackError
+from jaxstack.host import parallel, process, progress
 from jaxstack.oci import layout
 from jaxstack.oci.layout import blob_name
 from jaxstack.oci.model import GZIP, MANIFEST, TAR, ZSTD, Image, Layer, canonical, descriptor, digest_of

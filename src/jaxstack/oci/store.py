@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from jaxstack import parallel
 from jaxstack.cache import Cache
 from jaxstack.errors import CorruptCacheError
+from jaxstack.host import parallel
 from jaxstack.oci.model import EPOCH, GZIP, ZSTD, Layer
 
 CHUNK = 1 << 20

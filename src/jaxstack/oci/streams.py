@@ -10,7 +10,7 @@ import zstandard
 from isal import igzip_lib, isal_zlib
 from zlib_ng import zlib_ng
 
-from jaxstack import parallel
+from jaxstack.host import parallel
 from jaxstack.oci.model import GZIP, ZSTD
 from jaxstack.oci.store import CHUNK
 

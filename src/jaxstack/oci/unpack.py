@@ -12,14 +12,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from jaxstack import parallel, progress
-from jaxstack.cache import key_of
+from jaxstack.cache import Table, key_of
 from jaxstack.errors import JaxstackError
+from jaxstack.host import parallel, progress
 from jaxstack.oci.model import Layer
 from jaxstack.oci.store import CHUNK, Store
 
 WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
+_FINGERPRINTS = Table("unpacked", str)
 
 
 def folders(store: Store, layers: Sequence[Layer]) -> list[Path]:
@@ -55,7 +56,7 @@ def _fingerprint(folder: Path) -> str:
 
 def _is_intact(store: Store, layer: Layer) -> bool:
     folder = folder_of(store, layer)
-    return folder.exists() and store.cache.recall("unpacked", folder.name) == _fingerprint(folder)
+    return folder.exists() and store.cache.get(_FINGERPRINTS, folder.name) == _fingerprint(folder)
 
 
 def _unpack(store: Store, layer: Layer) -> int:
@@ -66,7 +67,7 @@ def _unpack(store: Store, layer: Layer) -> int:
             (scratch / "new").chmod(0o755)
             with store.tar(layer) as archive:
                 _extract(archive, str(scratch / "new"))
-            store.cache.remember("unpacked", folder.name, _fingerprint(scratch / "new"))
+            store.cache.put(_FINGERPRINTS, folder.name, _fingerprint(scratch / "new"))
             if folder.exists():
                 folder.rename(scratch / "damaged")
             (scratch / "new").rename(store.cache.folder("unpacked") / folder.name)

@@ -4,10 +4,10 @@ import os
 from typing import Any
 
 from jaxstack import __version__
+from jaxstack.engines.build import Build
 from jaxstack.errors import redact
 from jaxstack.oci.model import canonical, digest_of
 from jaxstack.oci.registry import Artifact
-from jaxstack.project import Build
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
 _WORKFLOW = ("SERVER_URL", "REPOSITORY", "SHA", "WORKFLOW_REF", "RUN_ID")

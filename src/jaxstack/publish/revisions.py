@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from jaxstack import parallel
+from jaxstack.engines.build import Build
 from jaxstack.errors import JaxstackError
+from jaxstack.host import parallel
 from jaxstack.oci.registry import Repository
-from jaxstack.project import Build
 from jaxstack.spec import INPUTS_LABEL
 
 
@@ -54,7 +54,7 @@ class History:
             return newest
         if inputs != build.spec.digest:
             return None
-        # Only the day's Debian packages differ. That is news once, and only if it was asked for.
+        # Only Debian's packages differ. Publish that after --refresh-base only, and if no rev has the digest.
         return (
             newest if not build.refreshed or build.image.digest in self._digests(self.numbers[1:]) else None
         )

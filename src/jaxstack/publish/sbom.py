@@ -7,16 +7,18 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from jaxstack import __version__, conda
+from jaxstack.base.model import MANIFEST
+from jaxstack.cache import Table
+from jaxstack.engines.build import Build
 from jaxstack.errors import JaxstackError
-from jaxstack.image.metadata import MANIFEST
 from jaxstack.oci import scan
 from jaxstack.oci.model import canonical
 from jaxstack.oci.registry import Artifact
 from jaxstack.oci.store import Store
-from jaxstack.project import Build
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 _OS_RELEASE = "usr/lib/os-release"
+_DISTRIBUTIONS = Table("distributions", tuple[str, str])
 Component = dict[str, Any]
 
 
@@ -71,17 +73,18 @@ def _library(kind: str, name: str, version: str, **qualifiers: str) -> Component
 def _python(build: Build, name: str, version: str) -> Component:
     """A package from a path, an archive or git is not the index's package of the same name."""
     pin = build.spec.lock.pins.get(name)
-    return _library("generic" if pin and pin.url else "pypi", name, version)
+    return _library("generic" if pin and pin.origin else "pypi", name, version)
 
 
 def _distribution(store: Store, build: Build) -> tuple[str, str]:
     """Such as `debian` and `trixie`."""
     if build.spec.base.debian:
         return "debian", build.spec.base.debian
-    if not (known := store.cache.recall("distributions", key := build.base.removeprefix("sha256:"))):
+
+    def read() -> tuple[str, str]:
         # An operating system is an image's lowest layer, so the search starts there.
         text = scan.read(store, build.image.layers[::-1], [_OS_RELEASE]).get(_OS_RELEASE, b"").decode()
         fields = dict(re.findall(r'^(\w+)="?([^"\n]*)', text, re.MULTILINE))
-        known = [fields.get("ID", "debian"), fields.get("VERSION_CODENAME", "unknown")]
-        store.cache.remember("distributions", key, known)
-    return known[0], known[1]
+        return fields.get("ID", "debian"), fields.get("VERSION_CODENAME", "unknown")
+
+    return store.cache.get_or_make(_DISTRIBUTIONS, build.base.removeprefix("sha256:"), read)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from jaxstack import conda, process, progress
+from jaxstack import conda
 from jaxstack.cache import Cache
 from jaxstack.errors import InputError
+from jaxstack.host import process, progress
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NoReturn
 from urllib.parse import quote
 
-from jaxstack import progress
 from jaxstack.errors import InputError
+from jaxstack.host import progress
 from jaxstack.matrix import Stack
 
 # xpk reads --tpu-type and --device-type from one table, so the name tells the kind and the option does not.

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from jaxstack import process
 from jaxstack.errors import InputError, JaxstackError, suggest
+from jaxstack.host import process
+from jaxstack.host.process import Outcome
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
-from jaxstack.process import Outcome
 from jaxstack.runtime import bubblewrap, docker
 from jaxstack.runtime.job import Job, Mount
 

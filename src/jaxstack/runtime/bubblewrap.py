@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from jaxstack import process
+from jaxstack.host import process
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.runtime import emulation

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from jaxstack import progress
 from jaxstack.errors import JaxstackError
+from jaxstack.host import progress
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.runtime.job import HOSTNAME, Job

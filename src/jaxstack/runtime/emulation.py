@@ -10,9 +10,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jaxstack import platforms, process, progress
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
+from jaxstack.host import platforms, process, progress
 
 _BINFMT = Path("/proc/sys/fs/binfmt_misc")
 _NEW_USER_AND_MOUNT_NAMESPACE = 0x10000000 | 0x00020000

@@ -1,0 +1,1 @@
+"""What jaxstack does, as functions that return values. Only this package knows the order of the stages."""

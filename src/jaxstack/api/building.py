@@ -1,0 +1,91 @@
+"""ImageSpec -> Image -> Report, with each result recorded in the cache."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from jax_doctor.results import Report
+from jaxstack.base import bases
+from jaxstack.base.model import Base
+from jaxstack.checks import waivers, workload
+from jaxstack.checks.verdict import REPORTS, report_key
+from jaxstack.engines import build as builds
+from jaxstack.engines.build import Build
+from jaxstack.errors import CorruptCacheError, InputError
+from jaxstack.host import parallel, progress
+from jaxstack.matrix import Stack
+from jaxstack.oci.store import Store
+from jaxstack.spec import ImageSpec
+
+T = TypeVar("T")
+MAX_REPAIRS = 64
+
+
+def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None, since: float = 0) -> Build:
+    """The spec's image, from the cache if it is there. A base made before `since` is made again."""
+    if engine not in (None, "auto", "direct", "docker"):
+        raise InputError(f"`{engine}` is not an engine. Choose from: auto, direct, docker.")
+    if engine == "direct" and spec.needs_docker:
+        raise InputError(f"{stack.name} has {spec.needs_docker}, which only `--engine docker` can build.")
+    wanted = engine if engine in ("direct", "docker") else "docker" if spec.needs_docker else "direct"
+    earlier = None if since else builds.recorded(store.cache, stack, spec)
+    if earlier and is_whole(store, earlier) and (engine is None or earlier.engine == wanted):
+        progress.say(f"{stack.name}: up to date ({earlier.engine} engine)")
+        return earlier
+    reason = f", for {spec.needs_docker}" if spec.needs_docker else ""
+    progress.say(f"{stack.name}: building with the {wanted} engine{reason}")
+    base = _base(store, spec, since)
+    if wanted == "direct":
+        from jaxstack.engines import direct
+
+        image = direct.build(spec, base, store)
+    else:
+        from jaxstack.engines import docker
+
+        image = docker.build(spec, base, store)
+    return builds.record(store.cache, Build(stack, spec, image, wanted, base.image.digest, bool(since)))
+
+
+def _base(store: Store, spec: ImageSpec, since: float) -> Base:
+    with parallel.Pool(1) as meanwhile:
+        if spec.base.debian and not bases.cached(store, spec):
+            from jaxstack.wheels import layers
+
+            # Setting Debian up leaves the network and a core idle. An error here recurs in the engine.
+            meanwhile.submit(layers.of, store, spec, bases.DEBIAN_LAYERS)
+        base = bases.get(store, spec, since)
+    if since:
+        bases.with_packages(store, base, spec.workload_apt, spec.python, since)
+    return base
+
+
+def is_whole(store: Store, build: Build) -> bool:
+    """Whether the cache has all of the build's layers, and its base is still the current one."""
+    base = bases.cached(store, build.spec)
+    return base is not None and base.image.digest == build.base and store.has(build.image.layers)
+
+
+def restored(store: Store, earlier: Build) -> Build:
+    """The build with any lost layers made again. Its digest may then differ, as with a new base."""
+    if store.has(earlier.image.layers):
+        return earlier
+    progress.say(f"{earlier.stack.name}: a layer of the image is damaged or gone from the cache")
+    return replace(build(store, earlier.stack, earlier.spec, earlier.engine), refreshed=earlier.refreshed)
+
+
+def check(store: Store, build: Build) -> Report:
+    from jaxstack.checks import suite
+
+    runtime = "docker" if build.engine == "docker" else None
+    report = suite.run(store, build.image, build.stack.device, workload.of(build.stack), runtime)
+    return waivers.applied(build.stack, store.cache.put(REPORTS, report_key(build), report))
+
+
+def retrying(work: Callable[[], T]) -> T:
+    """Do `work`, and again each time that it finds and removes something damaged in the cache."""
+    for _ in range(MAX_REPAIRS):
+        try:
+            return work()
+        except CorruptCacheError as error:
+            progress.say(f"{error} Making it again.")
+    return work()

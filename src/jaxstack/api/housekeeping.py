@@ -1,0 +1,41 @@
+"""What needs no matrix: pruning the cache, and running jax-doctor on the host."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from jax_doctor.bundle import bundle
+from jaxstack.cache import Cache
+from jaxstack.errors import InputError
+from jaxstack.host import atomic, process
+
+
+def prune(max_size: str) -> tuple[int, int]:
+    """Shrink the cache, and return its size before and after."""
+    from jaxstack.base.bases import BASES
+    from jaxstack.cache import prune as pruning
+    from jaxstack.engines.build import BUILDS
+    from jaxstack.engines.filelayers import FILE_LAYERS
+    from jaxstack.runtime import docker
+    from jaxstack.search.operands import PULLED
+    from jaxstack.wheels.layers import WHEEL_LAYERS
+
+    cache, limit = Cache.from_environment(), pruning.parse_size(max_size)
+    with cache.in_use(alone=True):
+        sizes = pruning.prune(cache, limit, [BASES, BUILDS, FILE_LAYERS, PULLED, WHEEL_LAYERS])
+        docker.drop_working_images()
+    return sizes
+
+
+def save_doctor(path: Path) -> None:
+    atomic.write(path, bundle())
+
+
+def doctor(python: str, arguments: Sequence[str]) -> int:
+    """Run jax-doctor under an interpreter, or that of an environment. Returns its exit status."""
+    if not (interpreter := shutil.which(f"{python}/bin/python") or shutil.which(python)):
+        raise InputError(f"--python {python}: no such interpreter or environment.")
+    with tempfile.TemporaryDirectory() as folder:
+        save_doctor(Path(folder, "jax-doctor"))
+        return process.attach([interpreter, f"{folder}/jax-doctor", *arguments])

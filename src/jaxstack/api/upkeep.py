@@ -1,0 +1,168 @@
+"""Keeping the matrix current: adding a release, moving a pin, comparing, bisecting and reporting."""
+
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+from jaxstack import matrix, spec
+from jaxstack.api import building, locking, registries
+from jaxstack.api.project import Project
+from jaxstack.errors import InputError, JaxstackError
+from jaxstack.host import atomic, progress, shipped
+from jaxstack.host.progress import Reporter
+from jaxstack.lock import locks as lock_files
+from jaxstack.lock.changes import Change
+from jaxstack.matrix import Stack
+from jaxstack.matrix.schema import PYTHONS
+from jaxstack.oci.model import Image
+from jaxstack.reports import diff as differences
+from jaxstack.reports import page
+from jaxstack.search import add as adding
+from jaxstack.search import bisect as bisecting
+from jaxstack.search import command, operands, upgrade
+from jaxstack.search.operands import Operand
+from jaxstack.search.trials import Proposal, Trials
+from jaxstack.spec import render
+
+
+def trials(project: Project) -> Trials:
+    """Lets a search build and check any locks, with no change to the project's files."""
+    store = project.store
+    return Trials(
+        store,
+        lambda stack, locks: building.retrying(lambda: building.build(store, stack, spec.of(stack, locks))),
+        lambda build: building.retrying(lambda: building.check(store, building.restored(store, build))),
+    )
+
+
+def adopt(project: Project, proposal: Proposal) -> None:
+    """Write what a search has found. If it cannot be written whole, nothing is."""
+    path = project.matrix.path
+    stacks = matrix.parse(path, proposal.after).stacks
+    for name in proposal.locks:
+        render.refuse_hand_edits(stacks[name])
+    if path.read_bytes() != proposal.before:
+        raise JaxstackError(f"{path} was changed meanwhile, and is left as it is. Run the command again.")
+    for name, locks in proposal.locks.items():
+        if locks:
+            lock_files.write(stacks[name], locks)
+    atomic.write(path, proposal.after)
+    project.matrix = matrix.load(path)
+    with progress.reporting(progress.SILENT):
+        for name in proposal.locks:
+            locking.render_files(stacks[name], lock_files.read(project.cache, stacks[name]))
+
+
+def add(
+    project: Project, version: str, devices: Sequence[str] = (), as_of: date | None = None
+) -> adding.Addition:
+    """Add a jax release, at a date when its libraries pass the checks."""
+    with project.working():
+        result, proposal = adding.add(trials(project), project.matrix, version, devices, as_of)
+        if proposal:
+            adopt(project, proposal)
+    return result
+
+
+def upgrade_packages(
+    project: Project, stacks: Sequence[Stack], requests: Sequence[str]
+) -> dict[str, list[Change]]:
+    """Move single pins and hold the rest. Returns what changed in each lock."""
+    with project.working():
+        changed, proposal = upgrade.upgrade(project.cache, project.matrix, stacks, requests)
+        if proposal:
+            adopt(project, proposal)
+    return changed
+
+
+def project_for(path: Path, names: Sequence[str], reporter: Reporter | None = None) -> Project:
+    """In a folder with no matrix, lock files and published images get the shipped matrix's settings."""
+    if path == Path("stacks.yaml") and not path.exists() and not any(map(operands.names_a_stack, names)):
+        path = shipped.ROOT / "stacks.yaml"
+    return Project.load(path, reporter=reporter)
+
+
+def pair(project: Project, first: str, second: str, python: str | None = None) -> tuple[Operand, Operand]:
+    """Two stacks, lock files or published images, for `diff` and `bisect`."""
+    if python not in (None, *PYTHONS):
+        raise InputError(f"--python {python}: choose from {', '.join(PYTHONS)}.")
+    with project.working():
+        stacks = {name: project.stack(name) for name in (first, second) if operands.names_a_stack(name)}
+        beside = next(iter(stacks.values()), None)
+
+        def find(name: str) -> Operand:
+            if stack := stacks.get(name):
+                locks = locking.lock(project.cache, project.matrix, stack)
+                return Operand(stack.name, locks.pins, locks.as_of, stack, is_stack=True)
+            if Path(name).is_file():
+                return operands.of_file(project.matrix, Path(name), beside, python)
+            built = (build.image for each in project.matrix.select([]) if (build := project.built(each)))
+            return operands.of_reference(project.store, name, beside or project.matrix.select([])[0], built)
+
+        return find(first), find(second)
+
+
+def diff_packages(a: Operand, b: Operand) -> differences.Difference:
+    return differences.of_packages(a, b)
+
+
+def diff(
+    project: Project, a: Operand, b: Operand, target: str | None = None, step: str | None = None
+) -> differences.Difference:
+    """Compare the images. With a `target` or `step`, also the memory that a step needs in each."""
+
+    def image_of(operand: Operand) -> Image:
+        if operand.is_stack:
+            return project.build(operand.like).image
+        return operand.published or operands.image_of(trials(project), operand)
+
+    with project.working():
+        compilation = differences.Compilation(target, step) if target or step is not None else None
+        return building.retrying(lambda: differences.of_images(project.store, a, b, image_of, compilation))
+
+
+def bisect(
+    project: Project,
+    good: Operand,
+    bad: Operand,
+    line: Sequence[str],
+    *,
+    error: str | None = None,
+    timeout: float = 600,
+    network: bool = False,
+    writable: bool = False,
+) -> bisecting.Finding:
+    """Find the package version that makes the command `line` fail."""
+    job = command.job(line, timeout=timeout, network=network, writable=writable)
+    with project.working():
+        return bisecting.bisect(command.Command(trials(project), job, error), good, bad)
+
+
+def overview(
+    project: Project, stacks: Sequence[Stack], registry: str | None = None, *, published: bool = False
+) -> page.Overview:
+    """The matrix as it stands. With `published`, the registry is asked which rev each image is."""
+    try:
+        repository = registries.repository(project, registry, or_last_used=True)
+    except InputError:
+        if registry or published or project.matrix.registry:
+            raise
+        repository = None
+    with project.working():
+        builds = [project.recorded(stack) for stack in stacks]
+        rows = [
+            page.row(
+                stack,
+                project.locks(stack),
+                build,
+                project.report(build) if build else None,
+                repository,
+                published,
+            )
+            for stack, build in zip(stacks, builds, strict=True)
+        ]
+    return page.overview(rows, {build.stack.name: build.image for build in builds if build})
+
+
+def overview_text(found: page.Overview, *, markdown: bool = False) -> str:
+    return page.markdown(found) if markdown else page.html(found)

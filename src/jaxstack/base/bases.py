@@ -1,0 +1,102 @@
+"""Making each base once and keeping it, as Debian's packages would differ on another day.
+
+Where a function takes `since`, whatever was made before that time is made again.
+"""
+
+import posixpath
+import time
+from collections.abc import Callable, Sequence
+
+from jaxstack.base.model import CONDA_PACKAGES, DPKG_STATUS, SYSTEM_PATH, Base
+from jaxstack.cache import Table, key_of
+from jaxstack.errors import InputError
+from jaxstack.host import progress
+from jaxstack.oci.model import Image
+from jaxstack.oci.store import Store
+from jaxstack.spec import ImageSpec
+
+BASES = Table("bases", Base, lambda base: base.image.blobs)
+DEBIAN_LAYERS = 2
+"""A base that needs no registry is Debian and CPython."""
+
+
+def key(spec: ImageSpec) -> str:
+    return key_of(spec.base.debian, spec.base.image, str(spec.platform), spec.apt, spec.python)
+
+
+def cached(store: Store, spec: ImageSpec) -> Base | None:
+    base = store.cache.get(BASES, key(spec))
+    return base if base and store.has(base.image.layers) else None
+
+
+def get(store: Store, spec: ImageSpec, since: float = 0) -> Base:
+    return _kept(store, key(spec), since, lambda: _with_python(store, _system(store, spec, since), spec))
+
+
+def with_packages(store: Store, base: Base, packages: Sequence[str], python: str, since: float = 0) -> Base:
+    """The base with one more layer, or the base itself if it has those Debian packages."""
+    installed = base.debian_packages if packages else {}
+    have = {*installed, *(f"{name}={version}" for name, version in installed.items())}
+    if not (missing := sorted(set(packages) - have)):
+        return base
+
+    def make() -> Base:
+        from jaxstack.base import debian
+
+        return _examine(store, base.image.with_layers([debian.install(store, base.image, missing)]), python)
+
+    return _kept(store, key_of(base.image.digest, missing), since, make)
+
+
+def _system(store: Store, spec: ImageSpec, since: float) -> Base:
+    def bootstrap() -> Base:
+        from jaxstack.base import debian
+
+        layer = debian.bootstrap(store, spec.base.debian or "", spec.platform, spec.apt)
+        image = Image.empty(spec.platform.arch).with_layers([layer])
+        return _examine(store, image.with_settings({"PATH": SYSTEM_PATH}, Cmd=["bash"]), "")
+
+    def pull() -> Base:
+        from jaxstack.oci.registry import Crane
+
+        with progress.step(f"pulling {spec.base.image}"):
+            image = Crane(store.cache).pull(spec.base.image or "", str(spec.platform))
+        base = _examine(store, image, spec.python)
+        if DPKG_STATUS not in base.system:
+            raise InputError(f"{spec.base.image} cannot be a base: it is not Debian or Ubuntu.")
+        return base
+
+    if spec.base.image:
+        pulled = _kept(store, key_of(spec.base.image, str(spec.platform), spec.python), since, pull)
+        return with_packages(store, pulled, spec.apt, spec.python, since)
+    return _kept(store, key_of(spec.base.debian, str(spec.platform), spec.apt), since, bootstrap)
+
+
+def _with_python(store: Store, base: Base, spec: ImageSpec) -> Base:
+    from jaxstack.base import cpython
+
+    if base.python and spec.base.image:
+        return base
+    image = base.image.with_layers([cpython.layer(store, spec.python, spec.platform)])
+    path = f"{cpython.PREFIX}/bin:{image.env.get('PATH', SYSTEM_PATH)}"
+    return _examine(store, image.with_settings({"PATH": path}), spec.python)
+
+
+def _examine(store: Store, image: Image, python: str) -> Base:
+    from jaxstack.oci import scan
+
+    folders = image.env.get("PATH", SYSTEM_PATH).split(":")
+    candidates = [posixpath.join(folder, f"python{python}").lstrip("/") for folder in folders if python]
+    found = scan.read(store, image.layers, [DPKG_STATUS, CONDA_PACKAGES, "opt/venv", *candidates])
+    if "opt/venv" in found:
+        raise InputError("the base image has an /opt/venv already. Use a workload to build on a stack.")
+    # Debian's own interpreter is split over many packages, and cannot make a venv by itself.
+    pythons = [f"/{path}" for path in candidates if path in found and not path.startswith("usr/bin/")]
+    system = {path: found[path].decode() for path in (DPKG_STATUS, CONDA_PACKAGES) if path in found}
+    return Base(image, next(iter(pythons), None), system, time.time())
+
+
+def _kept(store: Store, name: str, since: float, make: Callable[[], Base]) -> Base:
+    return store.cache.get_or_make(
+        BASES, name, make, lambda base: base.made >= since and store.has(base.image.layers)
+    )

@@ -1,0 +1,31 @@
+"""Whether a report lets an image be published, and where reports are kept."""
+
+from jax_doctor.results import Report
+from jaxstack.cache import Cache, Table, key_of
+from jaxstack.checks import waivers, workload
+from jaxstack.engines.build import Build
+from jaxstack.matrix import Stack
+
+REPORTS = Table("reports", Report)
+
+
+def report_key(build: Build) -> str:
+    return key_of(build.image.digest, [check.digest for check in workload.of(build.stack)])
+
+
+def stored(cache: Cache, build: Build) -> Report | None:
+    """The last report on this very image and today's checks, with today's waivers applied."""
+    report = cache.get(REPORTS, report_key(build))
+    return waivers.applied(build.stack, report) if report else None
+
+
+def unproven(stack: Stack, report: Report) -> list[str]:
+    """The checks that this stack requires and that did not pass."""
+    passed = {check.name for check in report.checks if check.status == "pass"}
+    required = [*stack.device.required_checks, *(check.name for check in workload.of(stack))]
+    return [name for name in required if name not in passed]
+
+
+def verdict(stack: Stack, report: Report) -> str:
+    """`pass` means that the image may be published."""
+    return "fail" if not report.ok else "unverified" if unproven(stack, report) else "pass"

@@ -1,0 +1,49 @@
+"""The layer that makes the wheels a venv and lets the image explain itself."""
+
+from collections.abc import Iterator, Mapping
+
+from jaxstack import conda
+from jaxstack.base.model import Base, describe
+from jaxstack.cache import Cache, Table, key_of
+from jaxstack.host import process
+from jaxstack.source.files import File
+from jaxstack.spec import ImageSpec
+
+_SCRIPTS = Table("activate", dict[str, str])
+
+
+def files(cache: Cache, base: Base, spec: ImageSpec, versions: Mapping[str, str]) -> list[File]:
+    described = describe()["files"](spec.facts, versions, base.system)
+    texts = {**described, "opt/jaxstack/requirements.txt": spec.lock.bare()}
+    generated = [File(path, text.encode(), 0o644) for path, text in texts.items()]
+    return [*_venv(cache, base.python or "", spec.python), *spec.files, *generated]
+
+
+def _venv(cache: Cache, interpreter: str, python: str) -> Iterator[File]:
+    """What `python -m venv` makes."""
+    yield File("opt/venv/include")
+    yield File("opt/venv/lib64", link="lib")
+    yield File(f"opt/venv/bin/python{python}", link=interpreter)
+    for name in ("python", "python3"):
+        yield File(f"opt/venv/bin/{name}", link=f"python{python}")
+    settings = (
+        f"home = {interpreter.rpartition('/')[0]}\ninclude-system-site-packages = false\nversion = {python}\n"
+    )
+    yield File("opt/venv/pyvenv.cfg", settings.encode(), 0o644)
+    for name, text in _activation_scripts(cache, python).items():
+        yield File(f"opt/venv/bin/{name}", text.encode(), 0o644)
+
+
+def _activation_scripts(cache: Cache, python: str) -> dict[str, str]:
+    def make() -> dict[str, str]:
+        program = (
+            "import venv; builder = venv.EnvBuilder(); context = builder.ensure_directories('venv');"
+            "context.env_dir = '/opt/venv'; builder.setup_scripts(context)"
+        )
+        with cache.scratch() as scratch:
+            process.run([conda.tool(cache, f"python{python}"), "-I", "-c", program], cwd=scratch)
+            paths = sorted((scratch / "venv/bin").glob("[aA]ctivate*"))
+            return {path.name: path.read_bytes().decode() for path in paths}
+
+    key = key_of([package.sha256 for package in conda.pinned(f"python{python}", "linux-64")])
+    return cache.get_or_make(_SCRIPTS, key, make)

@@ -1,0 +1,1 @@
+"""The machine that jaxstack runs on: processes, threads, files and progress."""

@@ -1,0 +1,70 @@
+"""A stack's locks as one value, and the files that hold them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from jaxstack.cache import Cache
+from jaxstack.host import atomic
+from jaxstack.lock import format, system
+from jaxstack.lock import inputs as lock_inputs
+from jaxstack.lock.format import Lock, Pin
+from jaxstack.lock.inputs import Inputs
+from jaxstack.lock.system import SystemLock
+from jaxstack.matrix import Stack
+
+State = Literal["current", "stale", "missing"]
+
+
+@dataclass(frozen=True)
+class Locks:
+    inputs: Inputs
+    """What the resolver would be given today."""
+    packages: Lock | None
+    system: SystemLock
+    parent: "Locks | None"
+
+    @property
+    def pins(self) -> Mapping[str, Pin]:
+        return self.packages.pins if self.packages else {}
+
+    @property
+    def as_of(self) -> str:
+        return self.packages.as_of if self.packages else ""
+
+    @property
+    def state(self) -> State:
+        if not self.packages:
+            return "missing"
+        return "current" if self.has_current_packages and self.system.is_current else "stale"
+
+    @property
+    def has_current_packages(self) -> bool:
+        if not self.packages or (self.parent and not self.parent.has_current_packages):
+            return False
+        return self.packages.inputs == self._digest()
+
+    def with_pins(self, pins: Mapping[str, Pin], as_of: str) -> "Locks":
+        """The same, with `pins` as the current lock."""
+        return replace(self, packages=Lock(pins, as_of, self.inputs.dates, self._digest()))
+
+    def _digest(self) -> str:
+        followed = self.parent and self.parent.packages
+        return self.inputs.digest(followed.digest if followed else "")
+
+
+def path_of(stack: Stack) -> Path:
+    return stack.folder / "requirements.txt"
+
+
+def read(cache: Cache, stack: Stack, parent: Locks | None = None, *, afresh: bool = False) -> Locks:
+    """From images/. `parent` stands in for the parent's files. With `afresh`, the pins are not read."""
+    parent = parent or (read(cache, stack.parent) if stack.parent else None)
+    packages = format.read(path_of(stack)) if not afresh and path_of(stack).exists() else None
+    return Locks(lock_inputs.of(stack), packages, system.read(stack), parent)
+
+
+def write(stack: Stack, locks: Locks) -> None:
+    atomic.write(path_of(stack), str(locks.packages).encode())
+    system.write(stack, locks.system)

@@ -1,0 +1,1 @@
+"""Comparing two images, and the matrix as one page."""

@@ -1,0 +1,147 @@
+"""`jaxstack diff`: what differs between two images, and what a step needs in each."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from jax_doctor.memory import Memory
+from jax_doctor.targets import target_for
+from jaxstack import runtime
+from jaxstack.checks.suite import DOCTOR_SECONDS
+from jaxstack.errors import InputError, JaxstackError
+from jaxstack.host import process, progress
+from jaxstack.lock import changes
+from jaxstack.lock.changes import Change
+from jaxstack.oci.model import Image
+from jaxstack.oci.store import Store
+from jaxstack.runtime import Job, Mount
+from jaxstack.search import operands, trials
+from jaxstack.search.operands import Operand
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    digest: str | None = None
+    size: int | None = None
+    layers: int | None = None
+    python: str | None = None
+    apis: Mapping[str, str] = field(default_factory=dict)
+    """The versions of the interfaces between jaxlib and its plugin."""
+    memory: Memory | None = None
+
+
+@dataclass(frozen=True)
+class Download:
+    """What a node that holds A fetches for B."""
+
+    bytes: int
+    layers: int
+    bytes_if_unpacked_only: int
+    """Where layers are kept only unpacked, they are shared only up to the first that differs."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    a: Side
+    b: Side
+    packages: Sequence[Change]
+    unchanged: int
+    debian: Sequence[Change] | None = None
+    download: Download | None = None
+
+
+@dataclass(frozen=True)
+class Compilation:
+    target: str | None
+    step: str | None
+
+    def job(self, target: str) -> Job:
+        """The step's folder is mounted too, so that it may lie anywhere and import its neighbours."""
+        command = ["jax-doctor", "memory", "--json", f"--target={target}"]
+        if self.step is None:
+            return Job(command)
+        file, _, function = self.step.rpartition(":")
+        if not (function.isidentifier() and Path(file).is_file()):
+            raise InputError(f"--step {self.step}: give a Python file that exists, a colon, and a function.")
+        path, mounts = Path(file).resolve(), [trials.workspace()]
+        if path.is_relative_to(Path.cwd()):
+            inside = path.relative_to(Path.cwd()).as_posix()
+        else:
+            mounts.append(Mount(path.parent, "/step"))
+            inside = f"/step/{path.name}"
+        return Job([*command, f"--step={inside}:{function}"], mounts, workdir=trials.WORKSPACE)
+
+
+def of_packages(a: Operand, b: Operand) -> Difference:
+    changed = changes.of_pins(a.pins, b.pins)
+    return Difference(Side(a.name), Side(b.name), changed, len({*a.pins, *b.pins}) - len(changed))
+
+
+def of_images(
+    store: Store,
+    a: Operand,
+    b: Operand,
+    image_of: Callable[[Operand], Image],
+    compilation: Compilation | None,
+) -> Difference:
+    target = compilation and (compilation.target or _usual_target(a, b))
+    job = compilation.job(target) if compilation and target else None
+    images = [image_of(a), image_of(b)]
+    sides, debian = [], []
+    for operand, image in zip((a, b), images, strict=True):
+        debian.append(operands.manifest_of(store, image, operand.name)["debian"])
+        inventory = _ask(store, operand, image, Job(["jax-doctor", "versions", "--json"]))
+        side = Side(
+            operand.name,
+            image.digest,
+            image.size,
+            len(image.layers),
+            inventory["python"],
+            dict(_apis(inventory)),
+        )
+        if job:
+            with progress.step(f"compiling for {target} in {operand.name}"):
+                memory = Memory(**_ask(store, operand, image, job))
+            side = replace(side, memory=memory)
+        sides.append(side)
+    found = replace(of_packages(a, b), a=sides[0], b=sides[1])
+    return replace(found, debian=changes.between(*debian), download=download(*images))
+
+
+def download(held: Image, wanted: Image) -> Download:
+    have = {layer.digest for layer in held.layers}
+    new = {layer.digest: layer.size for layer in wanted.layers if layer.digest not in have}
+    pairs = zip(held.layers, wanted.layers, strict=False)
+    bottom = list(takewhile(lambda pair: pair[0].diff_id == pair[1].diff_id, pairs))
+    return Download(sum(new.values()), len(new), sum(layer.size for layer in wanted.layers[len(bottom) :]))
+
+
+def _usual_target(a: Operand, b: Operand) -> str:
+    """The accelerator that both images are for, or else the CPU."""
+    kind = a.like.device.kind if a.like.device.kind == b.like.device.kind else "cpu"
+    return target_for("cuda" if kind == "gpu" else kind).name
+
+
+def _ask(store: Store, operand: Operand, image: Image, job: Job) -> Any:
+    outcome = runtime.run(store, image, replace(job, timeout=DOCTOR_SECONDS))
+    try:
+        return json.loads(outcome.stdout)
+    except ValueError:
+        reason = "it ran out of time" if outcome.status is None else process.tail(outcome.stderr, 8)
+        raise (InputError if outcome.status == InputError.exit_status else JaxstackError)(
+            f"`{' '.join(job.command[:2])}` gave no answer in {operand.name}: {reason}"
+        ) from None
+
+
+def _apis(inventory: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if inventory["stablehlo"]:
+        yield "jaxlib StableHLO", " to ".join(inventory["stablehlo"])
+    for number, plugin in enumerate(inventory["plugins"]):
+        name = plugin["package"] if number else "plugin"
+        yield f"{name} PJRT API", plugin["pjrt_api"] or f"unknown ({plugin['error']})"
+        if plugin["stablehlo"]:
+            yield f"{name} StableHLO", " to ".join(plugin["stablehlo"])

@@ -1,0 +1,1 @@
+"""Trying other pins until the checks, or a command, pass."""

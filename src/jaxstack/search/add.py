@@ -1,0 +1,245 @@
+"""`jaxstack add`: finding the devices and the date with which a jax release passes the checks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from jax_doctor.results import Result
+from jaxstack import matrix as matrices
+from jaxstack.checks.verdict import unproven
+from jaxstack.errors import InputError, JaxstackError, suggest
+from jaxstack.host import progress
+from jaxstack.index.client import Index, RefusedError
+from jaxstack.lock import artifacts, changes, releases, update
+from jaxstack.lock import locks as lock_files
+from jaxstack.lock.locks import Locks
+from jaxstack.lock.releases import JaxRelease
+from jaxstack.lock.resolvers import UnsatisfiableError
+from jaxstack.matrix import Matrix, Stack, document, edit, schema, values
+from jaxstack.matrix.devices import DEVICES, Device
+from jaxstack.search.trials import Proposal, Trials, quietly
+
+LATER = (14, 45, 120, 300)
+"""Days after the first date, at which the libraries may have caught up."""
+STEPS_BACK = 3
+CPU = DEVICES["cpu"]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    as_of: str
+    dates: Mapping[str, str] = field(default_factory=dict)
+    """The libraries that are held back, each with its earlier day."""
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """Empty if the requirements do not resolve."""
+    failures: tuple[Result, ...] = ()
+
+    @property
+    def culprits(self) -> list[str]:
+        return list(dict.fromkeys(name for failure in self.failures for name in failure.packages))
+
+    def __str__(self) -> str:
+        older = [f"{name} {self.packages.get(name) or f'of {day}'}" for name, day in self.dates.items()]
+        return f"as of {self.as_of}" + (f" with {', '.join(older)}" if older else "")
+
+
+@dataclass(frozen=True)
+class Addition:
+    jax: str
+    status: str
+    """`added`, `present` (the matrix had it already) or `failed`."""
+    entry: Mapping[str, Any] = field(default_factory=dict)
+    locked: Sequence[str] = ()
+    unlocked: Mapping[str, str] = field(default_factory=dict)
+    """The stacks that were added without a lock, each with the reason."""
+    culprits: Sequence[str] = ()
+    attempts: Sequence[Attempt] = ()
+
+    @property
+    def nearest(self) -> Attempt:
+        return nearest(self.attempts)
+
+    @property
+    def line(self) -> str:
+        """The entry as the matrix has it."""
+        return edit.entry(self.jax, self.entry)
+
+
+def add(
+    trials: Trials, matrix: Matrix, wanted: str, devices: Sequence[str] = (), as_of: date | None = None
+) -> tuple[Addition, Proposal | None]:
+    cache = trials.store.cache
+    downloads = artifacts.downloads_for(cache, lock_files.read(cache, matrix.select([])[0]).inputs)
+    version = _version(downloads.index, wanted)
+    if any(Version(stack.jax) == Version(version) for stack in matrix.stacks.values()):
+        return Addition(version, "present"), None
+    release = releases.describe(downloads, version, "jaxstack add")
+    if as_of and not (release.day or as_of) <= as_of <= releases.today():
+        raise InputError(
+            f"--as-of {as_of}: give a day from {release.day}, when jax {version} came out, to today."
+        )
+    file = schema.validate(document.read(matrix.path))
+    entry: dict[str, Any] = {}
+    supported = _devices(downloads.index, release, devices or file.devices, exactly=bool(devices))
+    if supported != file.devices:
+        entry["devices"] = supported
+    python = file.python or Stack.python
+    if not release.runs_on(python):
+        entry["python"] = next(filter(release.runs_on, schema.PYTHONS), python)
+        progress.say(f"jax {version} needs Python {release.pythons}")
+    search = _Search(trials, downloads.index, version, entry, matrix.path, matrix.path.read_bytes())
+    return search.run([as_of.isoformat()] if as_of else _days(release))
+
+
+def _version(index: Index, wanted: str) -> str:
+    if wanted.lower() != "latest":
+        try:
+            return values.version(wanted)
+        except ValueError as error:
+            raise InputError(f"{error} `latest` is the newest.") from None
+    if not (published := releases.published(index)):
+        raise JaxstackError("the package index has no release of jax. Look at pip's or uv's settings.")
+    return str(max(published))
+
+
+def _devices(index: Index, release: JaxRelease, names: Sequence[str], *, exactly: bool) -> list[str]:
+    """Those that the release supports. One that it does not support gives way to another of its kind."""
+
+    def supports(device: Device) -> bool:
+        try:
+            return not device.plugins or bool(releases.plugin_versions(index, release, device))
+        except RefusedError:
+            return True  # The release asks for the plugin, and only the index's policy hides it.
+
+    found = []
+    if unknown := [name for name in names if name not in DEVICES]:
+        raise InputError(f"--device {unknown[0]}: no such device. {suggest(unknown[0], DEVICES)}")
+    for device in (DEVICES[name] for name in names):
+        if supports(device):
+            found.append(device.name)
+            continue
+        lack = f"jax {release.version} has no {device.name} plugin"
+        if exactly:
+            raise InputError(f"{lack}. Leave out `--device {device.name}`.")
+        kin = [other.name for other in DEVICES.values() if other.kind == device.kind and supports(other)]
+        found += kin[-1:]
+        progress.say(f"{lack}, so {f'it gets {kin[-1]}' if kin else 'that device is left out'}")
+    return list(dict.fromkeys(found)) or [CPU.name]
+
+
+def _days(release: JaxRelease) -> list[str]:
+    first, today = date.fromisoformat(release.default_date()), releases.today()
+    days = [first, *(first + timedelta(days=count) for count in LATER), today]
+    return [day.isoformat() for day in sorted({min(day, today) for day in days})]
+
+
+@dataclass
+class _Search:
+    trials: Trials
+    index: Index
+    version: str
+    entry: Mapping[str, Any]
+    path: Path
+    content: bytes
+    attempts: list[Attempt] = field(default_factory=list)
+
+    def run(self, days: Sequence[str]) -> tuple[Addition, Proposal | None]:
+        for candidate in self._candidates(days):
+            if added := self._try(candidate):
+                return added
+        best = nearest(self.attempts)
+        culprits = [f"{name}=={best.packages[name]}" for name in best.culprits if name in best.packages]
+        return Addition(self.version, "failed", culprits=culprits, attempts=self.attempts), None
+
+    def _candidates(self, days: Sequence[str]) -> Iterator[Attempt]:
+        """Each date, and then older releases of whatever the checks blame at the most hopeful one."""
+        yield from map(Attempt, days)
+        last, steps = nearest(self.attempts), dict[str, int]()
+        while older := self._older(last, steps):
+            yield Attempt(last.as_of, {**last.dates, **older})
+            last = self.attempts[-1]
+
+    def _older(self, attempt: Attempt, steps: dict[str, int]) -> dict[str, str]:
+        """For each culprit that may go back, the day of its release before."""
+        older = {}
+        for name in attempt.culprits:
+            if name in attempt.packages and name not in CPU.held and steps.get(name, 0) < STEPS_BACK:
+                days = {str(version): day for version, day in releases.published(self.index, name).items()}
+                current = days.get(attempt.packages[name])
+                if earlier := [day for day in days.values() if day and current and day < current]:
+                    older[name] = max(earlier).isoformat()
+                    steps[name] = steps.get(name, 0) + 1
+        return older
+
+    def _draft(self, entry: Mapping[str, Any]) -> tuple[bytes, list[Stack]]:
+        content = edit.put(self.path, self.content, ["jax", self.version], entry)
+        stacks = matrices.parse(self.path, content).select([])
+        return content, [each for each in stacks if each.jax == self.version]
+
+    def _try(self, attempt: Attempt) -> tuple[Addition, Proposal] | None:
+        entry = {"as_of": attempt.as_of, **self.entry, **({"dates": attempt.dates} if attempt.dates else {})}
+        content, stacks = self._draft(entry)
+        # The libraries are checked on the CPU, even if the matrix has no such stack.
+        cpu = self._draft(entry | {"devices": [CPU.name]})[1][0]
+        progress.say(f"trying jax {self.version} {attempt}")
+        try:
+            with quietly():
+                attempt = self._check(cpu, attempt)
+                locks, unlocked = ({}, {}) if attempt.failures else self._lock_all(stacks)
+        except UnsatisfiableError as error:
+            attempt = replace(attempt, failures=(Result("resolving", "fail", str(error)),))
+        self.attempts.append(attempt)
+        if attempt.failures:
+            progress.say(f"  fails {', '.join(each.name for each in attempt.failures)}{_blamed(attempt)}")
+            return None
+        progress.say(f"  passes {attempt}")
+        added = Addition(self.version, "added", entry, list(locks), unlocked, attempts=self.attempts)
+        return added, Proposal(self.content, content, {each.name: locks.get(each.name) for each in stacks})
+
+    def _check(self, stack: Stack, attempt: Attempt) -> Attempt:
+        locks = update.current(self.trials.store.cache, stack, afresh=True)
+        packages = changes.versions(locks.pins)
+        if same := next((each for each in self.attempts if each.packages == packages), None):
+            return replace(attempt, packages=packages, failures=same.failures)
+        report = self.trials.check(self.trials.build(stack, locks))
+        failures = [check for check in report.checks if check.status == "fail"]
+        if not failures and (names := unproven(stack, report)):
+            reasons = "; ".join(check.summary for check in report.checks if check.name in names)
+            raise JaxstackError(
+                f"{stack.name} cannot be checked on this machine, and is not added: {reasons}"
+            )
+        return replace(attempt, packages=packages, failures=tuple(failures))
+
+    def _lock_all(self, stacks: Sequence[Stack]) -> tuple[dict[str, Locks], dict[str, str]]:
+        """The stacks' locks, and the reason for each stack that the index or its own workload rules out."""
+        cache = self.trials.store.cache
+        locks: dict[str, Locks] = {}
+        unlocked: dict[str, str] = {}
+        for stack in sorted(stacks, key=lambda each: len(each.lineage)):
+            if stack.parent and stack.parent.name in unlocked:
+                unlocked[stack.name] = unlocked[stack.parent.name]
+                continue
+            try:
+                # The stack's folder may hold a lock from an earlier entry.
+                parent = locks[stack.parent.name] if stack.parent else None
+                empty = lock_files.read(cache, stack, parent, afresh=True)
+                locks[stack.name] = update.updated(cache, stack, empty)
+            except (RefusedError, UnsatisfiableError) as error:
+                if not (isinstance(error, RefusedError) or stack.workload):
+                    raise
+                unlocked[stack.name] = str(error)
+        return locks, unlocked
+
+
+def nearest(attempts: Sequence[Attempt]) -> Attempt:
+    """Of the attempts that hold nothing back, the first that came closest to passing."""
+    return min(attempts, key=lambda each: (bool(each.dates), not each.packages, len(each.failures)))
+
+
+def _blamed(attempt: Attempt) -> str:
+    named = [f"{name} {attempt.packages.get(name, '')}".strip() for name in attempt.culprits]
+    return f" (culprit: {', '.join(named)})" if named else ""

@@ -1,0 +1,122 @@
+"""What `diff` and `bisect` are given: a stack, a lock file or a published image."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from jaxstack.base.model import MANIFEST
+from jaxstack.cache import Table, key_of
+from jaxstack.errors import InputError
+from jaxstack.host import parallel, progress
+from jaxstack.index.client import File, Index
+from jaxstack.lock import artifacts, format, projectfiles
+from jaxstack.lock import locks as lock_files
+from jaxstack.lock.changes import Pins
+from jaxstack.lock.format import Lock, Pin
+from jaxstack.matrix import Matrix, Stack
+from jaxstack.matrix.devices import DEVICES
+from jaxstack.oci import names, scan
+from jaxstack.oci.model import Image
+from jaxstack.oci.registry import Crane
+from jaxstack.oci.store import Store
+from jaxstack.search.trials import Trials, quietly
+
+PULLED = Table("pulled", Image, lambda image: image.blobs)
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str
+    pins: Pins
+    as_of: str
+    like: Stack
+    """The stack, or the one whose settings a lock file's image gets."""
+    is_stack: bool = False
+    published: Image | None = None
+
+
+def names_a_stack(name: str) -> bool:
+    return not (Path(name).is_file() or "/" in name or name.endswith((".txt", ".lock")))
+
+
+def _read(path: Path) -> Lock:
+    """Only versions are compared, so options such as --index-url are skipped."""
+    advice = "A lock file has lines such as jax==0.7.0."
+    text = projectfiles.text_of(path)
+    lines = ["" if line.startswith(("--", "-i ", "-f ")) else line for line in text.splitlines()]
+    if not (lock := format.parse("\n".join(lines), str(path), advice)).pins:
+        raise InputError(f"{path} pins no package. {advice}")
+    return lock
+
+
+def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None) -> Operand:
+    """Beside a stack, a lock file gets that stack's settings, so that only the packages differ."""
+    lock = _read(path)
+    if not beside:
+        device = next(
+            (each for each in DEVICES.values() if set(each.plugins) & set(lock.pins)), DEVICES["cpu"]
+        )
+        plain = [stack for stack in matrix.select([]) if not stack.workload]
+        jax = lock.pins["jax"].version if "jax" in lock.pins else ""
+        nearest = max(plain, key=lambda stack: (stack.device == device, stack.jax == jax))
+        beside = replace(nearest, device=device)
+    return Operand(str(path), lock.pins, lock.as_of, replace(beside, python=python or beside.python))
+
+
+def of_reference(store: Store, reference: str, like: Stack, built: Iterable[Image]) -> Operand:
+    """The image is pulled, unless it is one of those `built` here."""
+    if not (names.REFERENCE.fullmatch(reference) and names.host_of(reference)) or reference.endswith(".txt"):
+        raise InputError(f"{reference}: no such lock file. A published image is named HOST/REPOSITORY:TAG.")
+    crane = Crane(store.cache)
+    digest = crane.digest(reference)
+
+    def pull() -> Image:
+        with progress.step(f"pulling {reference}"):
+            return crane.pull(f"{reference.partition('@')[0]}@{digest}", str(like.platform))
+
+    image = next((each for each in built if each.digest == digest), None) or store.cache.get_or_make(
+        PULLED, key_of(digest, str(like.platform)), pull, lambda image: store.has(image.layers)
+    )
+    manifest = manifest_of(store, image, reference)
+    pins = format.by_name(Pin(name, version) for name, version in manifest["packages"].items())
+    like = replace(like, device=DEVICES.get(manifest["device"], like.device), python=manifest["python"])
+    return Operand(reference, pins, "", like, published=image)
+
+
+def manifest_of(store: Store, image: Image, name: str) -> dict[str, Any]:
+    if not (found := scan.read(store, image.layers, [MANIFEST])):
+        raise InputError(f"{name} has no /{MANIFEST}, so jaxstack did not build it. Give its `pip freeze`.")
+    return dict(json.loads(found[MANIFEST]))
+
+
+def image_of(trials: Trials, operand: Operand) -> Image:
+    """The image of a lock file."""
+    cache = trials.store.cache
+    index = artifacts.downloads_for(cache, lock_files.read(cache, operand.like).inputs).index
+    progress.say(f"{operand.name}: building with the settings of {operand.like.name}")
+    with quietly():
+        return trials.build_pins(operand.like, hashed(index, operand)).image
+
+
+def files_of(index: Index, pin: Pin) -> list[File]:
+    return (
+        [] if pin.origin else [file for file in index.files(pin.name) if file.version == Version(pin.version)]
+    )
+
+
+def with_hashes(index: Index, pin: Pin) -> Pin:
+    """A pin that came without hashes gets the index's."""
+    if pin.hashes or pin.origin:
+        return pin
+    if not (hashes := sorted({file.sha256 for file in files_of(index, pin) if file.sha256})):
+        raise InputError(f"the package index has no {pin.requirement}. Correct that line of the lock file.")
+    return replace(pin, hashes=tuple(hashes))
+
+
+def hashed(index: Index, operand: Operand) -> dict[str, Pin]:
+    with parallel.Pool(parallel.CONNECTIONS) as pool:
+        return format.by_name(pool.each(lambda pin: with_hashes(index, pin), operand.pins.values()))

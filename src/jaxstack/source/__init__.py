@@ -1,0 +1,1 @@
+"""The user's files: which of them may enter an image, and their content."""

@@ -1,0 +1,177 @@
+"""Stack + Lock -> ImageSpec: the one description behind both the Dockerfile and the direct engine."""
+
+import hashlib
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from jaxstack import __version__
+from jaxstack.cache import key_of
+from jaxstack.errors import InputError
+from jaxstack.host import shipped
+from jaxstack.host.platforms import Platform
+from jaxstack.index.settings import Sources
+from jaxstack.lock.format import Lock
+from jaxstack.lock.locks import Locks
+from jaxstack.lock.origins import Local
+from jaxstack.matrix import Stack
+from jaxstack.matrix.stack import BaseChoice
+from jaxstack.source import files
+from jaxstack.source.files import File
+from jaxstack.spec import own
+
+TEMPLATE = "Dockerfile.j2"
+MIRRORED_TEMPLATE = "58e0bb12a39a20ed97afe459d94b90d545eaa4bea50b50ca8a826029f8a7b37b"
+"""The SHA-256 of the template whose every step the direct engine performs. Any other needs Docker."""
+GENERATED = ("Dockerfile", "requirements.in", "requirements.txt", "base.txt")
+STAGED = ("files.tar", "copied.tar", "projects.tar", ".gitignore")
+INPUTS_LABEL = "jaxstack.inputs"
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    name: str
+    workload: str | None
+    python: str
+    platform: Platform
+    base: BaseChoice
+    apt: tuple[str, ...]
+    workload_apt: tuple[str, ...]
+    lock: Lock
+    """Has no pins until the stack is first locked."""
+    tiers: tuple[frozenset[str], ...]
+    """The packages by who shares them: every device of this jax, this device, this workload."""
+    files: tuple[File, ...]
+    copied: tuple[File, ...]
+    projects: Mapping[str, tuple[File, ...]]
+    """The source of each package that is locked to a local path."""
+    path: tuple[str, ...]
+    env: Mapping[str, str]
+    workdir: str | None
+    labels: Mapping[str, str]
+    facts: Mapping[str, object]
+    """The start of the image's manifest."""
+    run: tuple[str, ...]
+    template: str
+    context: tuple[File, ...]
+    """The user's own files in the stack's folder, for a custom template to COPY."""
+    compression: str
+    sources: Sources = field(repr=False)
+
+    @property
+    def needs_docker(self) -> str | None:
+        """Why the direct engine cannot build this, if so."""
+        if self.run:
+            return "`run` steps"
+        return None if _is_mirrored(self.template) else "a changed template"
+
+    @cached_property
+    def digest(self) -> str:
+        """Of every input but the day's Debian packages."""
+        groups = [self.files, self.copied, self.context, *self.projects.values()]
+        return key_of(
+            [self.name, self.python, str(self.platform), self.base.debian, self.base.image],
+            [self.apt, self.workload_apt, self.lock.bare(), [sorted(tier) for tier in self.tiers]],
+            [[file.identity for file in group] for group in groups],
+            [self.path, self.env, self.workdir, self.labels, self.run, self.template, self.compression],
+        )
+
+
+def of(stack: Stack, locks: Locks) -> ImageSpec:
+    """From the locks as they are, current or not."""
+    lock = locks.packages or Lock({})
+    device = stack.device
+    versions = {name: lock.pins[name].version for name in device.held if name in lock.pins} | {
+        "jax": stack.jax
+    }
+    facts = {"stack": stack.name, "device": device.name, "python": stack.python, "jaxstack": __version__}
+    template = _template(stack)
+    copied = _copied(stack)
+    return ImageSpec(
+        name=stack.name,
+        workload=stack.workload,
+        python=stack.python,
+        platform=stack.platform,
+        base=BaseChoice(image=locks.system.base_image or stack.base.image)
+        if stack.base.image
+        else stack.base,
+        apt=stack.apt,
+        workload_apt=stack.workload_apt,
+        lock=lock,
+        tiers=_tiers(locks),
+        files=own.files(),
+        copied=copied,
+        projects={
+            pin.name: tuple(files.copied(stack.root, pin.origin.path, f"/{pin.name}/", stack.where()))
+            for pin in lock.pins.values()
+            if isinstance(pin.origin, Local) and locks.has_current_packages
+        },
+        path=("/opt/venv/bin", *device.path),
+        env={"JAXSTACK_DEVICE": device.name, "LANG": "C.UTF-8", "VIRTUAL_ENV": "/opt/venv"}
+        | dict(device.env)
+        | dict(sorted(stack.env.items())),
+        workdir=stack.workdir or _workdir(stack),
+        labels={
+            "org.opencontainers.image.title": stack.name,
+            "org.opencontainers.image.version": stack.jax,
+            "jaxstack.version": __version__,
+            "jaxstack.device": device.name,
+            "jaxstack.python": stack.python,
+            **{f"jaxstack.package.{name}": version for name, version in sorted(versions.items())},
+        },
+        facts=facts | {"held": list(device.held)},
+        run=stack.run,
+        template=template,
+        context=() if _is_mirrored(template) else _context(stack),
+        compression=stack.compression,
+        sources=locks.inputs.sources,
+    )
+
+
+def _is_mirrored(template: str) -> bool:
+    return hashlib.sha256(template.encode()).hexdigest() == MIRRORED_TEMPLATE
+
+
+def template_path(stack: Stack) -> Path:
+    return stack.root / stack.template if stack.template else shipped.TEMPLATES / TEMPLATE
+
+
+def _template(stack: Stack) -> str:
+    try:
+        return template_path(stack).read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{stack.where('template')}: cannot read the template: {error}") from None
+
+
+def _tiers(locks: Locks) -> tuple[frozenset[str], ...]:
+    names = frozenset(locks.pins)
+    shared = [tier & names for tier in _tiers(locks.parent)] if locks.parent else []
+    return (*shared, names.difference(*shared))
+
+
+def _copied(stack: Stack) -> tuple[File, ...]:
+    """As with several COPY lines, a later entry's file replaces an earlier one's."""
+    where = stack.where("copy")
+    entries = [files.copied(stack.root, source, target, where) for source, target in stack.copy.items()]
+    return tuple({file.path: file for entry in entries for file in entry}.values())
+
+
+def _workdir(stack: Stack) -> str | None:
+    """Where the first copy puts the project's top, so that paths in commands read as they do on the host."""
+    for source, target in stack.copy.items():
+        relative, folder = posixpath.normpath(source), target.rstrip("/")
+        if folder.endswith(f"/{relative}"):
+            return folder.removesuffix(f"/{relative}") or "/"
+        return (
+            folder if target.endswith("/") or (stack.root / source).is_dir() else posixpath.dirname(folder)
+        ) or "/"
+    return None
+
+
+def _context(stack: Stack) -> tuple[File, ...]:
+    own = [path for path in sorted(stack.folder.glob("[!.]*")) if path.name not in (*GENERATED, *STAGED)]
+    return tuple(
+        file for path in own for file in files.copied(stack.folder, path.name, f"/{path.name}", stack.where())
+    )

@@ -1,0 +1,133 @@
+"""ImageSpec -> images/<stack>/: a Dockerfile and its build context."""
+
+import hashlib
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING
+
+from jaxstack.errors import InputError
+from jaxstack.host import atomic, shipped
+from jaxstack.lock.inputs import Inputs
+from jaxstack.lock.origins import Git
+from jaxstack.matrix import Stack
+from jaxstack.oci.model import EPOCH
+from jaxstack.source import files
+from jaxstack.source.files import File
+from jaxstack.spec import STAGED, TEMPLATE, ImageSpec, template_path
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+# The note comes last, as a parser directive such as `# syntax=` must come first.
+_NOTE = "\n# Written by `jaxstack render` from stacks.yaml and a template. Make changes there.\n# checksum: "
+
+
+def dockerfile(spec: ImageSpec, origin: str) -> str:
+    import jinja2
+
+    unhashed = [pin.requirement for pin in spec.lock.pins.values() if isinstance(pin.origin, Git)]
+    for name, (first, *others) in spec.projects.items():
+        is_archive = not others and first.path.endswith((".whl", ".zip", ".tar.gz"))
+        unhashed.append(f"./{first.path if is_archive else name}")
+    try:
+        body = _compiled(spec.template).render(spec=spec, unhashed=unhashed, epoch=EPOCH)
+    except jinja2.TemplateError as error:
+        line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+        raise InputError(f"{origin}{line}: {error.message}") from None
+    return _sealed(body)
+
+
+@cache
+def _compiled(template: str) -> "Template":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(shipped.TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"json": json.dumps, "shell": shlex.quote, "word": _word, "pairs": _pairs}
+    return environment.from_string(template)
+
+
+def _word(text: str) -> str:
+    """Quote for ENV, LABEL and WORKDIR, which would otherwise expand variables."""
+    return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+
+
+def _pairs(values: Mapping[str, str]) -> str:
+    return " \\\n    ".join(f"{name}={_word(value)}" for name, value in values.items())
+
+
+def _sealed(body: str) -> str:
+    """With a checksum, by which a stale file is told from one that a person changed."""
+    return f"{body}{_NOTE}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n"
+
+
+def generated(stack: Stack, spec: ImageSpec, inputs: Inputs) -> dict[str, bytes]:
+    """The files that are committed, beside the lock."""
+    return {
+        "Dockerfile": dockerfile(spec, str(template_path(stack))).encode(),
+        "requirements.in": _sealed(str(inputs)).encode(),
+    }
+
+
+def staged(spec: ImageSpec) -> dict[str, Iterable[File]]:
+    """The archives that the Dockerfile adds. They are not committed."""
+    projects = sum(spec.projects.values(), ())
+    archives = {"files.tar": spec.files, "copied.tar": spec.copied, "projects.tar": projects}
+    return {name: content for name, content in archives.items() if content}
+
+
+def stale(stack: Stack, wanted: dict[str, bytes]) -> list[str]:
+    """The names of the files that differ from `wanted`. Line endings that git changed do not count."""
+
+    def differs(name: str) -> bool:
+        path = stack.folder / name
+        found = path.read_bytes() if path.exists() else b""
+        return wanted[name] not in (found, found.replace(b"\r\n", b"\n"))
+
+    return list(filter(differs, wanted))
+
+
+def refuse_hand_edits(stack: Stack) -> None:
+    template = stack.template or f"a `template:` that extends templates/{TEMPLATE}"
+    for name, home in {"Dockerfile": f"`run:` steps or {template}", "requirements.in": "stacks.yaml"}.items():
+        if (path := stack.folder / name).exists():
+            text = path.read_text("utf-8-sig", errors="replace")
+            if text.rstrip() != _sealed(text.rpartition(_NOTE)[0]).rstrip():
+                raise InputError(
+                    f"{path} was edited by hand, and the edit would be lost. Move it into {home}, then "
+                    "delete this file."
+                )
+
+
+def write(stack: Stack, spec: ImageSpec, inputs: Inputs, *, stage: bool = False) -> list[str]:
+    """Bring the stack's folder up to date, and return what changed."""
+    refuse_hand_edits(stack)
+    wanted = generated(stack, spec, inputs)
+    changed = stale(stack, wanted)
+    for name in changed:
+        atomic.write(stack.folder / name, wanted[name])
+    for name, content in staged(spec).items():
+        if not stage:
+            # A build does not need them, and a plain `docker build` must not find stale ones.
+            (stack.folder / name).unlink(missing_ok=True)
+            continue
+        with atomic.replacing(stack.folder / name) as file:
+            files.write_tar(content, file)
+    if stage:
+        _ignore_staged(stack)
+    return changed
+
+
+def _ignore_staged(stack: Stack) -> None:
+    """Lines that the user put into this .gitignore are kept."""
+    path = stack.folder / ".gitignore"
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    wanted = dict.fromkeys([*lines, *(f"/{name}".encode() for name in STAGED)])
+    atomic.write(path, b"".join(line + b"\n" for line in wanted))

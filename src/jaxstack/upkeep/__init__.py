@@ -1,1 +1,0 @@
-"""Keeping the matrix current: adding a release, moving a pin, comparing, bisecting and reporting."""

@@ -1,0 +1,118 @@
+"""A lock's wheels as layers. The missing ones are made while their wheels download."""
+
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxstack.base.bytecode import SOURCE_TIME, Compilers
+from jaxstack.cache import Table, key_of
+from jaxstack.errors import JaxstackError
+from jaxstack.host import parallel, progress
+from jaxstack.oci.model import LAYER_FORMAT, Layer
+from jaxstack.oci.store import Store
+from jaxstack.oci.writer import new_layer
+from jaxstack.spec import ImageSpec
+from jaxstack.wheels import grouping, sourcebuild
+from jaxstack.wheels.install import Installation
+from jaxstack.wheels.supply import Supply, Wheel
+
+Group = tuple[Wheel, ...]
+_SLOTS = parallel.Slots()
+
+
+@dataclass(frozen=True)
+class _Packed:
+    layer: Layer
+    contents: dict[str, dict[str, str]]
+    """For each package, its files' fingerprints by path."""
+
+
+WHEEL_LAYERS = Table("layers", _Packed, lambda packed: [packed.layer.digest])
+
+
+@dataclass(frozen=True)
+class Installed:
+    of_stack: Sequence[Layer]
+    of_workload: Sequence[Layer]
+    versions: Mapping[str, str]
+
+
+def of(store: Store, spec: ImageSpec, base_layers: int) -> Installed:
+    supply = Supply(store, spec)
+    wheels = {wheel.pin.name: wheel for wheel in sourcebuild.wheels(supply, spec.lock.pins.values())}
+    sizes = {name: wheel.artifact.size for name, wheel in wheels.items()}
+    tiers = [grouping.groups({name: sizes[name] for name in tier}, base_layers) for tier in spec.tiers]
+    above = grouping.ordered(tiers.pop(), sizes) if spec.workload else []
+    below = grouping.ordered([names for tier in tiers for names in tier], sizes)
+    packed = _pack(supply, [tuple(wheels[name] for name in names) for names in below + above])
+    _refuse_clashes(packed)
+    layers = [each.layer for each in packed]
+    versions = {name: wheel.version for name, wheel in wheels.items()}
+    return Installed(layers[: len(below)], layers[len(below) :], versions)
+
+
+def _key(spec: ImageSpec, group: Group) -> str:
+    wheels = [(wheel.artifact.sha256, str(wheel.pin.origin)) for wheel in group]
+    return key_of(LAYER_FORMAT, spec.python, spec.compression, wheels)
+
+
+def _pack(supply: Supply, groups: Sequence[Group]) -> list[_Packed]:
+    store, spec = supply.store, supply.spec
+    stored = {group: store.cache.get(WHEEL_LAYERS, _key(spec, group)) for group in groups}
+    done = {group: packed for group, packed in stored.items() if packed and store.has([packed.layer])}
+    if missing := [group for group in groups if group not in done]:
+        wheels = [wheel for group in missing for wheel in group]
+        label = f"making {len(missing)} of {len(groups)} layers from {len(wheels)} wheels"
+        with (
+            Compilers(store.cache, spec.python) as compilers,
+            progress.step(label, sum(wheel.artifact.size for wheel in wheels)) as advance,
+            parallel.Pool(len(missing)) as packers,
+            parallel.Pool(parallel.CONNECTIONS) as fetchers,
+        ):
+            paths = {wheel: fetchers.submit(supply.fetch, wheel, advance) for wheel in wheels}
+            made = packers.each(lambda group: _make(store, spec, compilers, group, paths), missing)
+        done.update(zip(missing, made, strict=True))
+    return [done[group] for group in groups]
+
+
+def _make(
+    store: Store, spec: ImageSpec, compilers: Compilers, group: Group, paths: Mapping[Wheel, "Future[Path]"]
+) -> _Packed:
+    files = {wheel: paths[wheel].result() for wheel in group}
+    comment = " ".join(f"{wheel.pin.name}=={wheel.version}" for wheel in group)
+    size = sum(wheel.artifact.size for wheel in group)
+    with _SLOTS.taken(size), new_layer(store, spec.compression, comment, SOURCE_TIME) as layer:
+        started = {
+            wheel.pin.name: Installation(files[wheel], layer, compilers, wheel.metadata) for wheel in group
+        }
+        for installation in started.values():
+            installation.finish()
+        packed = _Packed(layer.finish(), {name: each.contents for name, each in started.items()})
+    return store.cache.put(WHEEL_LAYERS, _key(spec, group), packed)
+
+
+def _refuse_clashes(packed: Iterable[_Packed]) -> None:
+    """pip lets the last wheel win, which is how one CUDA library ends up under another's name."""
+    owners: dict[str, tuple[str, str]] = {}
+    clashes: dict[tuple[str, str], list[str]] = {}
+    for each in packed:
+        for name, contents in each.contents.items():
+            for path, fingerprint in contents.items():
+                owner, earlier = owners.setdefault(path, (name, fingerprint))
+                if earlier != fingerprint:
+                    clashes.setdefault((owner, name), []).append(path)
+    folders = {posixpath.dirname(path): name for path, (name, _) in owners.items()}
+    for folder, name in folders.items():
+        while folder:
+            if folder in owners:
+                clashes.setdefault((owners[folder][0], name), []).append(folder)
+            folder = folder.rpartition("/")[0]
+    if clashes:
+        lines = [
+            f"{' and '.join(sorted(pair))} write different content to /{paths[0]}"
+            + (f" and {len(paths) - 1} more paths." if paths[1:] else ".")
+            for pair, paths in clashes.items()
+        ]
+        raise JaxstackError("\n".join([*lines, "Name one of each pair in `exclude`."]))

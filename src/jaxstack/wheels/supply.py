@@ -1,0 +1,57 @@
+"""The wheel that stands for a pin, and fetching it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from jaxstack.host.progress import Advance
+from jaxstack.lock.artifacts import Artifact, Downloads
+from jaxstack.lock.format import Pin
+from jaxstack.lock.origins import Archive, Git, subdirectory
+from jaxstack.oci.store import Store
+from jaxstack.spec import ImageSpec
+
+
+@dataclass(frozen=True)
+class Wheel:
+    pin: Pin
+    artifact: Artifact
+    built: bool = False
+
+    @property
+    def version(self) -> str:
+        return str(parse_wheel_filename(self.artifact.filename)[1])
+
+    @property
+    def metadata(self) -> dict[str, bytes]:
+        """What `pip freeze` reads to name a URL: https://packaging.python.org/specifications/direct-url/"""
+        direct: dict[str, object]
+        match origin := self.pin.origin:
+            case Git(url, commit):
+                direct = {"url": url, "vcs_info": {"vcs": "git", "commit_id": commit}}
+            case Archive(url):
+                direct = {"url": url, "archive_info": {"hashes": {"sha256": self.pin.hashes[0]}}}
+            case _:
+                return {}
+        direct |= {"subdirectory": folder} if (folder := subdirectory(origin)) else {}
+        return {"direct_url.json": json.dumps(direct, sort_keys=True).encode()}
+
+
+class Supply:
+    """Fetches the wheels of one spec."""
+
+    def __init__(self, store: Store, spec: ImageSpec) -> None:
+        self.store, self.spec = store, spec
+        self.downloads = Downloads(store.cache, spec.sources, spec.python, spec.platform)
+
+    def published(self, pin: Pin) -> Artifact | None:
+        """The pin's wheel or source archive. A git commit or a local path has none."""
+        return self.downloads.choose(pin) if isinstance(pin.origin, Archive | None) else None
+
+    def fetch(self, wheel: Wheel, advance: Advance = lambda count: None) -> Path:
+        if wheel.built:
+            advance(wheel.artifact.size)
+            return self.downloads.path(wheel.artifact)
+        return self.downloads.fetch(wheel.pin, wheel.artifact, advance)
