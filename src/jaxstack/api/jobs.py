@@ -9,6 +9,12 @@ from jaxstack.matrix import Stack
 from jaxstack.publish import xpk
 
 
+def plan(project: Project, stack: Stack, arguments: Sequence[str], *, preflight: bool = True) -> xpk.Workload:
+    """Check xpk's arguments against the stack. The result's `line(image)` is the command."""
+    with project.working():
+        return xpk.workload(stack, arguments, preflight=preflight)
+
+
 def xpk_command(
     project: Project,
     stack: Stack,
@@ -20,7 +26,7 @@ def xpk_command(
 ) -> list[str]:
     """The `xpk workload create` command for the stack's published image, pinned by digest."""
     with project.working():
-        planned = xpk.workload(stack, arguments, preflight=preflight)
+        planned = plan(project, stack, arguments, preflight=preflight)
         image = registries.published(project, stack, registry, rev)
         progress.say(f"{stack.name}: using {image.tag}")
     return planned.line(f"{image.repository}@{image.digest}")

@@ -9,6 +9,10 @@ from jaxstack.errors import InputError, suggest
 from jaxstack.host.platforms import PLATFORMS, Platform
 from jaxstack.matrix.devices import Device
 
+GENERATED = ("Dockerfile", "requirements.in", "requirements.txt", "base.txt", "tools.txt")
+STAGED = ("files.tar", "copied.tar", "projects.tar", ".gitignore")
+"""The files that jaxstack writes into a stack's folder: those to commit, and those for `docker build`."""
+
 
 @dataclass(frozen=True)
 class BaseChoice:

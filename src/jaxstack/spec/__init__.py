@@ -20,13 +20,12 @@ from jaxstack.matrix import Stack
 from jaxstack.matrix.stack import BaseChoice
 from jaxstack.source import files
 from jaxstack.source.files import File
-from jaxstack.spec import own
+from jaxstack.source.packages import Package
+from jaxstack.spec import contents, own
 
 TEMPLATE = "Dockerfile.j2"
 MIRRORED_TEMPLATE = "58e0bb12a39a20ed97afe459d94b90d545eaa4bea50b50ca8a826029f8a7b37b"
 """The SHA-256 of the template whose every step the direct engine performs. Any other needs Docker."""
-GENERATED = ("Dockerfile", "requirements.in", "requirements.txt", "base.txt")
-STAGED = ("files.tar", "copied.tar", "projects.tar", ".gitignore")
 INPUTS_LABEL = "jaxstack.inputs"
 
 
@@ -45,7 +44,7 @@ class ImageSpec:
     """The packages by who shares them: every device of this jax, this device, this workload."""
     files: tuple[File, ...]
     copied: tuple[File, ...]
-    projects: Mapping[str, tuple[File, ...]]
+    projects: Mapping[str, Package]
     """The source of each package that is locked to a local path."""
     path: tuple[str, ...]
     env: Mapping[str, str]
@@ -70,11 +69,12 @@ class ImageSpec:
     @cached_property
     def digest(self) -> str:
         """Of every input but the day's Debian packages."""
-        groups = [self.files, self.copied, self.context, *self.projects.values()]
+        groups = [self.files, self.copied, self.context]
         return key_of(
             [self.name, self.python, str(self.platform), self.base.debian, self.base.image],
             [self.apt, self.workload_apt, self.lock.bare(), [sorted(tier) for tier in self.tiers]],
             [[file.identity for file in group] for group in groups],
+            [package.digest for package in self.projects.values()],
             [self.path, self.env, self.workdir, self.labels, self.run, self.template, self.compression],
         )
 
@@ -88,7 +88,7 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
     }
     facts = {"stack": stack.name, "device": device.name, "python": stack.python, "jaxstack": __version__}
     template = _template(stack)
-    copied = _copied(stack)
+    copied = contents.copied(stack)
     return ImageSpec(
         name=stack.name,
         workload=stack.workload,
@@ -103,16 +103,12 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         tiers=_tiers(locks),
         files=own.files(),
         copied=copied,
-        projects={
-            pin.name: tuple(files.copied(stack.root, pin.origin.path, f"/{pin.name}/", stack.where()))
-            for pin in lock.pins.values()
-            if isinstance(pin.origin, Local) and locks.has_current_packages
-        },
+        projects=contents.packages(stack, locks),
         path=("/opt/venv/bin", *device.path),
         env={"JAXSTACK_DEVICE": device.name, "LANG": "C.UTF-8", "VIRTUAL_ENV": "/opt/venv"}
         | dict(device.env)
         | dict(sorted(stack.env.items())),
-        workdir=stack.workdir or _workdir(stack),
+        workdir=stack.workdir or contents.workdir(stack),
         labels={
             "org.opencontainers.image.title": stack.name,
             "org.opencontainers.image.version": stack.jax,
@@ -124,7 +120,7 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         facts=facts | {"held": list(device.held)},
         run=stack.run,
         template=template,
-        context=() if _is_mirrored(template) else _context(stack),
+        context=() if _is_mirrored(template) else contents.context(stack),
         compression=stack.compression,
         sources=locks.inputs.sources,
     )
@@ -149,29 +145,3 @@ def _tiers(locks: Locks) -> tuple[frozenset[str], ...]:
     names = frozenset(locks.pins)
     shared = [tier & names for tier in _tiers(locks.parent)] if locks.parent else []
     return (*shared, names.difference(*shared))
-
-
-def _copied(stack: Stack) -> tuple[File, ...]:
-    """As with several COPY lines, a later entry's file replaces an earlier one's."""
-    where = stack.where("copy")
-    entries = [files.copied(stack.root, source, target, where) for source, target in stack.copy.items()]
-    return tuple({file.path: file for entry in entries for file in entry}.values())
-
-
-def _workdir(stack: Stack) -> str | None:
-    """Where the first copy puts the project's top, so that paths in commands read as they do on the host."""
-    for source, target in stack.copy.items():
-        relative, folder = posixpath.normpath(source), target.rstrip("/")
-        if folder.endswith(f"/{relative}"):
-            return folder.removesuffix(f"/{relative}") or "/"
-        return (
-            folder if target.endswith("/") or (stack.root / source).is_dir() else posixpath.dirname(folder)
-        ) or "/"
-    return None
-
-
-def _context(stack: Stack) -> tuple[File, ...]:
-    own = [path for path in sorted(stack.folder.glob("[!.]*")) if path.name not in (*GENERATED, *STAGED)]
-    return tuple(
-        file for path in own for file in files.copied(stack.folder, path.name, f"/{path.name}", stack.where())
-    )

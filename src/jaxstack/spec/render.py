@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, shipped
 from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.origins import Git
 from jaxstack.matrix import Stack
+from jaxstack.matrix.stack import STAGED
 from jaxstack.oci.model import EPOCH
 from jaxstack.source import files
 from jaxstack.source.files import File
-from jaxstack.spec import STAGED, TEMPLATE, ImageSpec, template_path
+from jaxstack.spec import TEMPLATE, ImageSpec, contents, template_path
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -28,10 +28,7 @@ _NOTE = "\n# Written by `jaxstack render` from stacks.yaml and a template. Make 
 def dockerfile(spec: ImageSpec, origin: str) -> str:
     import jinja2
 
-    unhashed = [pin.requirement for pin in spec.lock.pins.values() if isinstance(pin.origin, Git)]
-    for name, (first, *others) in spec.projects.items():
-        is_archive = not others and first.path.endswith((".whl", ".zip", ".tar.gz"))
-        unhashed.append(f"./{first.path if is_archive else name}")
+    unhashed = contents.unhashed(spec.lock, spec.projects)
     try:
         body = _compiled(spec.template).render(spec=spec, unhashed=unhashed, epoch=EPOCH)
     except jinja2.TemplateError as error:
@@ -78,7 +75,7 @@ def generated(stack: Stack, spec: ImageSpec, inputs: Inputs) -> dict[str, bytes]
 
 def staged(spec: ImageSpec) -> dict[str, Iterable[File]]:
     """The archives that the Dockerfile adds. They are not committed."""
-    projects = sum(spec.projects.values(), ())
+    projects = [file for package in spec.projects.values() for file in package.files]
     archives = {"files.tar": spec.files, "copied.tar": spec.copied, "projects.tar": projects}
     return {name: content for name, content in archives.items() if content}
 

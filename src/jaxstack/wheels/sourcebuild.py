@@ -43,7 +43,7 @@ def wheels(supply: Supply, pins: Iterable[Pin]) -> list[Wheel]:
 
 def _built(supply: Supply, pin: Pin, archive: Artifact | None) -> Artifact:
     spec, downloads = supply.spec, supply.downloads
-    project = spec.projects.get(pin.name, ()) if isinstance(pin.origin, Local) else ()
+    project = spec.projects[pin.name].files if isinstance(pin.origin, Local) else ()
     origin = [pin.requirement, archive and archive.sha256, [file.identity for file in project]]
     key = key_of(
         origin, spec.python, str(spec.platform), spec.base.debian, spec.base.image, spec.workload_apt
