@@ -1,7 +1,6 @@
 """Stack + Lock -> ImageSpec: the one description behind both the Dockerfile and the direct engine."""
 
 import hashlib
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,10 +14,8 @@ from jaxstack.host.platforms import Platform
 from jaxstack.index.settings import Sources
 from jaxstack.lock.format import Lock
 from jaxstack.lock.locks import Locks
-from jaxstack.lock.origins import Local
 from jaxstack.matrix import Stack
 from jaxstack.matrix.stack import BaseChoice
-from jaxstack.source import files
 from jaxstack.source.files import File
 from jaxstack.source.packages import Package
 from jaxstack.spec import contents, own
@@ -58,6 +55,8 @@ class ImageSpec:
     """The user's own files in the stack's folder, for a custom template to COPY."""
     compression: str
     sources: Sources = field(repr=False)
+    left_out: tuple[str, ...] = ()
+    """The user's files that ignore rules keep out of `copied` and `projects`."""
 
     @property
     def needs_docker(self) -> str | None:
@@ -88,7 +87,7 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
     }
     facts = {"stack": stack.name, "device": device.name, "python": stack.python, "jaxstack": __version__}
     template = _template(stack)
-    copied = contents.copied(stack)
+    users = contents.of(stack, locks)
     return ImageSpec(
         name=stack.name,
         workload=stack.workload,
@@ -102,8 +101,9 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         lock=lock,
         tiers=_tiers(locks),
         files=own.files(),
-        copied=copied,
-        projects=contents.packages(stack, locks),
+        copied=users.copied,
+        projects=users.packages,
+        left_out=users.left_out,
         path=("/opt/venv/bin", *device.path),
         env={"JAXSTACK_DEVICE": device.name, "LANG": "C.UTF-8", "VIRTUAL_ENV": "/opt/venv"}
         | dict(device.env)

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from jaxstack.lock.format import Lock
 from jaxstack.lock.locks import Locks
@@ -11,6 +12,17 @@ from jaxstack.matrix.stack import GENERATED, STAGED
 from jaxstack.source import files
 from jaxstack.source.files import File
 from jaxstack.source.packages import Package
+
+
+@dataclass(frozen=True)
+class Contents:
+    copied: tuple[File, ...]
+    packages: dict[str, Package]
+    left_out: tuple[str, ...]
+
+
+def of(stack: Stack, locks: Locks) -> Contents:
+    return Contents(copied(stack), packages(stack, locks), ())
 
 
 def packages(stack: Stack, locks: Locks) -> dict[str, Package]:
