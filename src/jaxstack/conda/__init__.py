@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 CHANNEL = "conda-forge"
 PINS = Path(__file__).parent / "pins"
 SPECS = {
+    "python3.10": "python 3.10.* *_cpython",
     "python3.11": "python 3.11.* *_cpython",
     "python3.12": "python 3.12.* *_cpython",
     "python3.13": "python 3.13.* *_cp313",
