@@ -52,7 +52,7 @@ def test_both_engines_give_the_same_files_and_configuration(with_pip):
     stack = f"{CPU}-w"
     with_pip.matrix(
         TINY,
-        f"env: {{ODD: '{odd}'}}\n",
+        f"env: {{ODD: '{odd}', PATH: '/app/bin:$PATH', A: '/x:$A', B: '$B:${{B}}:/y$BB', LANG: $LANG-x}}\n",
         "workloads: {w: {stacks: '*', packages: [fonttools], copy: {src: /app/src}}}",
     )
     images, files = {}, {}
@@ -72,7 +72,7 @@ def test_both_engines_give_the_same_files_and_configuration(with_pip):
     assert len(files["direct"]) > 1000
     assert files["direct"] == files["docker"]
     assert images["direct"].env == images["docker"].env
-    assert images["docker"].env["ODD"] == ODD
+    assert [images["docker"].env[name] for name in ("ODD", "A", "LANG")] == [ODD, "/x", "C.UTF-8-x"]
     for setting in ("Cmd", "Entrypoint", "Labels", "User", "WorkingDir"):
         assert (images["direct"].settings.get(setting) or None) == (
             images["docker"].settings.get(setting) or None

@@ -5,6 +5,8 @@ import asyncio
 import importlib.util
 import inspect
 import json
+import mmap
+import os
 import re
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import types
 from collections.abc import Callable
 from pathlib import Path
 
+FINISHED = -1
 _DISPLAY_ONLY = r"%%?(time|capture|matplotlib|config|load_ext|reload_ext|autoreload)\b"
 
 
@@ -24,6 +27,7 @@ def with_ipython() -> Callable[[str], None]:
 
     ipython = InteractiveShell.instance(colors="nocolor")
     ipython.system = lambda command: shell(ipython.var_expand(command, depth=1))
+    ipython.ask_exit = sys.exit
     return lambda cell: ipython.run_cell(cell).raise_error()
 
 
@@ -64,16 +68,33 @@ def _translate(magic: str) -> str:
     raise SystemExit(f"`{magic}` needs IPython. Add ipython to the workload's packages.")
 
 
-def main() -> None:
+def run_cells(cells: list[tuple[int, str]], position: memoryview) -> None:
+    """Keep the number of the running cell in `position`, and FINISHED after the last one."""
     sys.path.insert(0, "")
-    cells = json.loads(Path(sys.argv.pop()).read_bytes())["cells"]
     run = with_ipython() if importlib.util.find_spec("IPython") else plainly()
-    for number, cell in enumerate(cells, start=1):
-        if cell["cell_type"] == "code":
-            try:
-                run("".join(cell["source"]))
-            except Exception as error:
-                raise SystemExit(f"cell {number}: {type(error).__name__}: {error}") from None
+    process = os.getpid()
+    for number, source in cells:
+        position[0] = number
+        try:
+            run(source)
+        except Exception as error:
+            raise SystemExit(f"cell {number}: {type(error).__name__}: {error}") from None
+        if os.getpid() != process:  # a cell forked
+            os._exit(0)
+    position[0] = FINISHED
+
+
+def main() -> None:
+    """The cells run in a child process, as a cell can end its process in ways that nothing catches."""
+    cells = json.loads(Path(sys.argv.pop()).read_bytes())
+    position = memoryview(mmap.mmap(-1, 8)).cast("q")
+    if not (child := os.fork()):
+        run_cells(cells, position)
+        return
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status == 0 and position[0] != FINISHED:
+        sys.exit(f"cell {position[0]}: the notebook exited before its end")
+    sys.exit(status if status >= 0 else 128 - status)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from jaxstack import matrix
 from jaxstack.errors import InputError
 from jaxstack.host import shipped
 from jaxstack.publish import xpk as command
+from support.project import TINY
 
 JAX_JOB = [sys.executable, "-IS", str(shipped.TEMPLATES / "rootfs/usr/local/bin/jax-job")]
 CPU = (*PLACE, "--device-type", "n2-standard-4-2")
@@ -151,6 +152,35 @@ def test_sigterm_reaches_a_program_inside_a_pipeline_which_gets_time_to_save(tmp
         assert job.wait() == 128 + signal.SIGTERM
         assert (tmp_path / "saved").exists()
         assert job.stdout.read() == b""
+
+
+def test_it_ends_after_sigterm_where_process_1_collects_no_zombies():
+    first = """
+import subprocess, sys
+job = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE)
+job.stdout.readline()
+job.terminate()
+print(job.wait(60))
+"""
+    sandbox = ["bwrap", "--dev-bind", "/", "/", "--unshare-pid", "--as-pid-1", sys.executable, "-c", first]
+    script = "(trap 'sleep 0.3; exit' TERM; echo ready; sleep 600 & wait) & wait"
+    assert subprocess.check_output([*sandbox, *JAX_JOB, script]) == b"143\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "folder"),
+    [("gib/scripts/set_nccl_env.sh", "gib/lib64"), ("nvidia/lib64/nccl-env-profile.sh", "nvidia/lib64")],
+)
+def test_gkes_nccl_settings_apply_but_the_users_own_win(tiny, script, folder):
+    source = tiny.write(
+        "profile.sh",
+        "echo noise; export NCCL_A=$NCCL_LIB_DIR NCCL_B=gke LD_LIBRARY_PATH=/gke:$LD_LIBRARY_PATH",
+    )
+    options = ["-v", f"{source}:/usr/local/{script}", "-e", "NCCL_B=mine", "-e", "LD_LIBRARY_PATH=/mine"]
+    shown = tiny.matrix(TINY).shell(
+        "jax1.0.0-cpu", "jax-job 'echo $NCCL_A $NCCL_B $LD_LIBRARY_PATH'", *options
+    )
+    assert shown == f"/usr/local/{folder} mine /mine:/gke:/usr/local/{folder}\n"
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from jaxstack.oci.model import EPOCH
 SOURCE_TIME = EPOCH + 86_400
 """The time of the files that have bytecode. No other layer's have it, so an overwritten source is noticed."""
 BATCH_BYTES = 4 << 20
-# A fresh fork faults all of its memory in, and the compiler frees and takes it again for every file. With
-# glibc told to keep that memory, in huge pages, compiling takes a tenth less time.
+# A new fork page-faults on all of its memory, and the compiler frees and allocates it again for every file.
+# Telling glibc to keep that memory, in huge pages, makes compiling a tenth faster.
 _MALLOC = {"trim_threshold": 1 << 30, "mmap_threshold": 32 << 20, "top_pad": 16 << 20, "hugetlb": 1}
 _MALLOC |= {"tcache_count": 1000, "mxfast": 0}
 _ENVIRONMENT = {
@@ -29,8 +29,11 @@ _ENVIRONMENT = {
 
 # The header is PEP 552's: no flags, then the source's time and size.
 # Each batch gets a fresh fork, as marshal's output depends on which strings the process has interned before.
+# The current folder is taken off the path by hand, as Python 3.10 has no -P.
 _WORKER = f"""
-import gc, importlib.util, marshal, os, pickle, signal, struct, sys, warnings
+import sys
+sys.path.remove("")
+import gc, importlib.util, marshal, os, pickle, signal, struct, warnings
 gc.disable()
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -68,7 +71,7 @@ class Compilers:
 
     def __init__(self, cache: Cache, python: str) -> None:
         self.python = python
-        self._command = [str(conda.tool(cache, f"python{python}")), "-PsS", "-c", _WORKER]
+        self._command = [str(conda.tool(cache, f"python{python}")), "-sS", "-c", _WORKER]
         self._pool = parallel.Pool(parallel.CORES)
         self._children = ExitStack()
         self._thread = threading.local()

@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from jaxstack import runtime
 from jaxstack.errors import InputError, JaxstackError
@@ -17,6 +15,7 @@ from jaxstack.oci.writer import new_layer
 from jaxstack.runtime import bubblewrap, docker, emulation
 from jaxstack.runtime.job import Job, proxies
 
+_JOBS = shipped.TEMPLATES / "jobs"
 _FROM_THE_HOST = ("etc/hostname", "etc/resolv.conf")
 # These record the order of installation, in which mmdebstrap's versions differ.
 _BOOKKEEPING = (
@@ -59,12 +58,9 @@ def _mmdebstrap(store: Store, suite: str, platform: Platform) -> Iterator[list[s
     epoch = f"SOURCE_DATE_EPOCH={EPOCH}"
     if shutil.which("mmdebstrap") and bubblewrap.has_many_users():
         mode = "root" if os.geteuid() == 0 else "unshare"
-        # Not in the cache, which apt's own user may be unable to enter.
-        with tempfile.TemporaryDirectory(prefix="mmdebstrap-", ignore_cleanup_errors=True) as temporary:
-            Path(temporary).chmod(0o1777)
-            # It stops only if its workers get the signal too, and `timeout` passes one on to all of them.
-            line = ["timeout", "0", "env", epoch, f"TMPDIR={temporary}", "mmdebstrap", f"--mode={mode}"]
-            yield [*emulation.prefix(store.cache, platform.arch), *line]
+        # The script gets SIGTERM however this process ends, and outlives a SIGKILL to this process group.
+        guarded = ["setpriv", "--pdeathsig", "TERM", "setsid", "bash", str(_JOBS / "mmdebstrap.sh")]
+        yield [*emulation.prefix(store.cache, platform.arch), "env", epoch, *guarded, f"--mode={mode}"]
         return
     if not docker.is_available():
         raise JaxstackError(

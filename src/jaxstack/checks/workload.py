@@ -1,14 +1,13 @@
 """A workload's `checks:` as jobs: shell commands and notebooks."""
 
 import json
-import posixpath
 from dataclasses import dataclass
 
 from jaxstack.cache import key_of
 from jaxstack.errors import InputError
 from jaxstack.host import shipped
 from jaxstack.matrix import Stack
-from jaxstack.runtime.job import Job, Mount
+from jaxstack.runtime.job import Job
 
 
 @dataclass(frozen=True)
@@ -17,25 +16,30 @@ class Check:
     text: str
     job: Job
     digest: str
-    """Of all that its result depends on, beside the image."""
+    """Of everything that its result depends on, apart from the image."""
 
 
 def of(stack: Stack) -> list[Check]:
-    checks = []
-    for number, text in enumerate(stack.checks, start=1):
-        job, content = Job(["bash", "-eo", "pipefail", "-c", text], timeout=stack.check_timeout), ""
-        notebook = stack.root / text
-        if text.endswith(".ipynb") and (" " not in text or notebook.is_file()):
-            try:
-                content = key_of(json.loads(notebook.read_bytes())["cells"])
-            except (OSError, ValueError, KeyError, TypeError) as error:
-                raise InputError(
-                    f"{stack.where('checks')}: cannot read the notebook {text}: {error}"
-                ) from None
-            mounts = [
-                Mount(shipped.TEMPLATES / "jobs/notebook.py", "/check/notebook.py"),
-                Mount(notebook, posixpath.join("/check", notebook.name)),
-            ]
-            job = Job(["python", *(mount.target for mount in mounts)], mounts, timeout=stack.check_timeout)
-        checks.append(Check(f"workload-{number}", text, job, key_of(text, content, stack.check_timeout)))
-    return checks
+    return [_check(stack, f"workload-{number}", text) for number, text in enumerate(stack.checks, start=1)]
+
+
+def _check(stack: Stack, name: str, text: str) -> Check:
+    command, files = ["bash", "-eo", "pipefail", "-c", text], {}
+    if text.endswith(".ipynb") and (" " not in text or (stack.root / text).is_file()):
+        # The job carries the cells that are hashed, so a notebook that is saved later does not change it.
+        files = {
+            "/check/notebook.py": (shipped.TEMPLATES / "jobs/notebook.py").read_bytes(),
+            "/check/cells.json": json.dumps(_code_cells(stack, text)).encode(),
+        }
+        command = ["python", *files]
+    digest = key_of(text, [content.decode() for content in files.values()], stack.check_timeout)
+    return Check(name, text, Job(command, timeout=stack.check_timeout, files=files), digest)
+
+
+def _code_cells(stack: Stack, path: str) -> list[tuple[int, str]]:
+    """Each with its number in the notebook."""
+    try:
+        cells = enumerate(json.loads((stack.root / path).read_bytes())["cells"], start=1)
+        return [(number, "".join(cell["source"])) for number, cell in cells if cell["cell_type"] == "code"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{stack.where('checks')}: cannot read the notebook {path}: {error}") from None

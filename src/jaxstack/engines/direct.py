@@ -1,7 +1,7 @@
 """The direct engine: joins the base, the wheels' layers and the copied files, with no daemon."""
 
 from jaxstack.base import bases
-from jaxstack.base.model import SYSTEM_PATH, Base
+from jaxstack.base.model import Base
 from jaxstack.engines import filelayers, venv
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
@@ -12,7 +12,7 @@ from jaxstack.wheels import layers
 def build(spec: ImageSpec, base: Base, store: Store) -> Image:
     image = installed(spec, base, store).with_layers(filelayers.copied(store, spec))
     return image.with_settings(
-        {"PATH": ":".join([*spec.path, image.env.get("PATH", SYSTEM_PATH)]), **spec.env},
+        spec.environment(base.image.env),
         {**spec.labels, INPUTS_LABEL: spec.digest},
         User="root",
         Entrypoint=None,

@@ -13,7 +13,9 @@ _SCRIPTS = Table("activate", dict[str, str])
 
 
 def files(cache: Cache, base: Base, spec: ImageSpec, versions: Mapping[str, str]) -> list[File]:
-    described = describe()["files"](spec.facts, versions, base.system)
+    described = describe()["files"](
+        spec.facts, versions, base.system, spec.environment(base.image.env)["PATH"]
+    )
     texts = {**described, "opt/jaxstack/requirements.txt": spec.lock.bare()}
     generated = [File(path, text.encode(), 0o644) for path, text in texts.items()]
     return [*_venv(cache, base.python or "", spec.python), *spec.files, *generated]

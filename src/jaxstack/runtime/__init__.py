@@ -1,6 +1,9 @@
 """Running a command in an image, under bubblewrap or Docker."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from jaxstack.errors import InputError, JaxstackError, suggest
@@ -35,12 +38,24 @@ def choose(preferred: str | None = None, *, owners: bool = False) -> str:
 def run(
     store: Store, image: Image, job: Job, runtime: str | None = None, stdout: Path | None = None
 ) -> Outcome:
-    """Run with no stdin and collect the output. With `stdout`, that stream goes to the file instead."""
-    with _RUNTIMES[choose(runtime, owners=job.owners)](store, image, job) as command:
-        return process.capture(command, stdout=stdout, timeout=job.timeout)
+    """Run with no stdin, and keep the end of the output. With `stdout`, that stream goes to the file."""
+    with _command(store, image, job, choose(runtime, owners=job.owners)) as command:
+        return process.capture(command, stdout=stdout, timeout=job.timeout, only_tail=True)
 
 
 def attach(store: Store, image: Image, job: Job, runtime: str | None = None) -> int:
     """Run on this process's own stdin, stdout and stderr, and return the exit status."""
-    with _RUNTIMES[choose(runtime)](store, image, job) as command:
+    with _command(store, image, job, choose(runtime)) as command:
         return process.attach(command)
+
+
+@contextmanager
+def _command(store: Store, image: Image, job: Job, runtime: str) -> Iterator[list[str]]:
+    with store.cache.scratch() as scratch:
+        mounts = list(job.mounts)
+        for number, (target, content) in enumerate(job.files.items()):
+            (source := scratch / str(number)).write_bytes(content)
+            source.chmod(0o644)
+            mounts.append(Mount(source, target))
+        with _RUNTIMES[runtime](store, image, replace(job, mounts=mounts)) as command:
+            yield command

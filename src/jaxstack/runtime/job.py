@@ -30,6 +30,8 @@ class Job:
     owners: bool = False
     """Whether it must be able to give files to other users, as dpkg does."""
     timeout: float | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Read-only files to add, by their path in the image."""
 
 
 def proxies() -> dict[str, str]:

@@ -14,16 +14,17 @@ from jaxstack.host.platforms import Platform
 from jaxstack.index.settings import Sources
 from jaxstack.lock.format import Lock
 from jaxstack.lock.locks import Locks
-from jaxstack.matrix import Stack
+from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import BaseChoice
 from jaxstack.source.files import File
 from jaxstack.source.packages import Package
 from jaxstack.spec import contents, own
 
 TEMPLATE = "Dockerfile.j2"
-MIRRORED_TEMPLATE = "58e0bb12a39a20ed97afe459d94b90d545eaa4bea50b50ca8a826029f8a7b37b"
+MIRRORED_TEMPLATE = "10b6cbe01800f79c2686202866877deb88a3fcacd5b96c5ab10811291a2fa21f"
 """The SHA-256 of the template whose every step the direct engine performs. Any other needs Docker."""
 INPUTS_LABEL = "jaxstack.inputs"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class ImageSpec:
     projects: Mapping[str, Package]
     """The source of each package that is locked to a local path."""
     path: tuple[str, ...]
+    """The folders that come before the base's on PATH. `env` has them already."""
     env: Mapping[str, str]
+    """A variable's own name in its value stands for the base's value."""
     workdir: str | None
     labels: Mapping[str, str]
     facts: Mapping[str, object]
@@ -64,6 +67,12 @@ class ImageSpec:
         if self.run:
             return "`run` steps"
         return None if _is_mirrored(self.template) else "a changed template"
+
+    def environment(self, base: Mapping[str, str]) -> dict[str, str]:
+        """The image's variables, given those of its base."""
+        earlier = {"PATH": SYSTEM_PATH, **base}
+        own = {name: variables.expand(name, text, earlier.get(name, "")) for name, text in self.env.items()}
+        return earlier | own
 
     @cached_property
     def digest(self) -> str:
@@ -87,6 +96,13 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
     }
     facts = {"stack": stack.name, "device": device.name, "python": stack.python, "jaxstack": __version__}
     template = _template(stack)
+    path = ("/opt/venv/bin", *device.path)
+    defaults = {
+        "PATH": ":".join([*path, "$PATH"]),
+        "JAXSTACK_DEVICE": device.name,
+        "LANG": "C.UTF-8",
+        "VIRTUAL_ENV": "/opt/venv",
+    }
     users = contents.of(stack, locks)
     return ImageSpec(
         name=stack.name,
@@ -104,10 +120,8 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         copied=users.copied,
         projects=users.packages,
         left_out=users.left_out,
-        path=("/opt/venv/bin", *device.path),
-        env={"JAXSTACK_DEVICE": device.name, "LANG": "C.UTF-8", "VIRTUAL_ENV": "/opt/venv"}
-        | dict(device.env)
-        | dict(sorted(stack.env.items())),
+        path=path,
+        env=variables.over(defaults | dict(device.env), dict(sorted(stack.env.items()))),
         workdir=stack.workdir or contents.workdir(stack),
         labels={
             "org.opencontainers.image.title": stack.name,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, shipped
 from jaxstack.lock.inputs import Inputs
-from jaxstack.matrix import Stack
+from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import STAGED
 from jaxstack.oci.model import EPOCH
 from jaxstack.source import files
@@ -51,17 +51,37 @@ def _compiled(template: str) -> "Template":
     return environment.from_string(template)
 
 
+def _escaped(text: str) -> str:
+    return re.sub(r'([\\"$])', r"\\\1", text)
+
+
 def _word(text: str) -> str:
     """Quote for ENV, LABEL and WORKDIR, which would otherwise expand variables."""
-    return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+    return f'"{_escaped(text)}"'
+
+
+def _value(name: str, text: str) -> str:
+    """Quote so that Docker expands the variable's own name, with the result that `variables.expand` gives."""
+    if_set = variables.expand(name, text, "\0")
+    if_empty = if_set.replace("\0", "") if name == "PATH" else variables.expand(name, text, "")
+    written, position = [], 0
+    for character in if_set:
+        if character == "\0":
+            written.append(f"${{{name}}}")
+        elif if_empty.startswith(character, position):
+            written.append(_escaped(character))
+            position += 1
+        else:  # a separator that an empty value drops
+            written.append(f"${{{name}:+{character}}}")
+    return f'"{"".join(written)}"'
 
 
 def _pairs(values: Mapping[str, str]) -> str:
-    return " \\\n    ".join(f"{name}={_word(value)}" for name, value in values.items())
+    return " \\\n    ".join(f"{name}={_value(name, text)}" for name, text in values.items())
 
 
 def _sealed(body: str) -> str:
-    """With a checksum, by which a stale file is told from one that a person changed."""
+    """Add a checksum, which tells a file that was edited by hand from one that is only stale."""
     return f"{body}{_NOTE}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n"
 
 

@@ -1,3 +1,11 @@
-# /etc/profile resets PATH in login shells.
-if [ -d /usr/local/nvidia/bin ]; then PATH="/usr/local/nvidia/bin:$PATH"; fi
-export PATH="/opt/venv/bin:$PATH" VIRTUAL_ENV=/opt/venv
+# /etc/profile resets PATH in login shells. Put the image's back, followed by any other folders.
+PATH=$(
+    path=$(cat /opt/jaxstack/path.txt 2> /dev/null || echo /opt/venv/bin)
+    set -f
+    IFS=:
+    for folder in $PATH; do
+        case ":$path:" in *":$folder:"*) ;; *) path=$path:$folder ;; esac
+    done
+    printf %s "$path"
+)
+export PATH VIRTUAL_ENV=/opt/venv

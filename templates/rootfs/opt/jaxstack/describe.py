@@ -4,6 +4,7 @@ A Dockerfile runs this inside the image. jaxstack's direct engine calls `files` 
 """
 
 import json
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -15,7 +16,9 @@ DPKG_STATUS = "var/lib/dpkg/status"
 CONDA_PACKAGES = "opt/python/conda-packages.json"
 
 
-def files(facts: Mapping[str, Any], packages: Mapping[str, str], system: Mapping[str, str]) -> dict[str, str]:
+def files(
+    facts: Mapping[str, Any], packages: Mapping[str, str], system: Mapping[str, str], search_path: str
+) -> dict[str, str]:
     """Paths and their text. `system` holds the two files named above, where the image has them."""
     held = [f"{name}=={packages[name]}" for name in facts["held"] if name in packages]
     manifest = {
@@ -28,6 +31,7 @@ def files(facts: Mapping[str, Any], packages: Mapping[str, str], system: Mapping
     return {
         "opt/jaxstack/manifest.json": json.dumps(manifest, indent=1) + "\n",
         "opt/jaxstack/constraints.txt": "".join(f"{line}\n" for line in held),
+        "opt/jaxstack/path.txt": f"{search_path}\n",  # for login shells
         # Unlike UV_CONSTRAINT, this still applies when a command has a `-c` of its own.
         "etc/uv/uv.toml": f"constraint-dependencies = {json.dumps(held)}\n",
     }
@@ -44,7 +48,7 @@ def main() -> None:
     packages = {re.sub(r"[-_.]+", "-", each.name).lower(): each.version for each in metadata.distributions()}
     paths = [path for path in (DPKG_STATUS, CONDA_PACKAGES) if (root / path).exists()]
     system = {path: (root / path).read_text("utf-8") for path in paths}
-    for path, text in files(json.loads(sys.argv[1]), packages, system).items():
+    for path, text in files(json.loads(sys.argv[1]), packages, system, os.environ["PATH"]).items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text, "utf-8")
 
