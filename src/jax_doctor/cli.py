@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jax_doctor import places
 from jax_doctor.accelerators import DEVICES, choose
 from jax_doctor.accelerators.tpu import known_chips
 from jax_doctor.checks import CHECKS, examine
@@ -21,12 +22,8 @@ from jax_doctor.exam import Exam, Options, UsageError
 from jax_doctor.explain import explain
 from jax_doctor.inventory import Chips, Inventory, take_inventory
 from jax_doctor.memory import Memory, measure
-from jax_doctor.packages import Installed
 from jax_doctor.results import Report
 from jax_doctor.targets import TARGETS
-
-_IMAGE_VENV = "/opt/venv"
-_IMAGE_LOCK = Path("/opt/jaxstack/requirements.txt")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -100,7 +97,7 @@ def _options(arguments: argparse.Namespace) -> Options:
     for path in arguments.scan:
         if not path.exists():
             raise UsageError(f"--scan: {path} does not exist")
-    lock = arguments.lock or (_IMAGE_LOCK if sys.prefix == _IMAGE_VENV and _IMAGE_LOCK.exists() else None)
+    lock = arguments.lock or (places.IMAGE_FILES / "requirements.txt" if places.in_image() else None)
     locked = read_lock(lock.read_text(encoding="utf-8", errors="replace")) if lock else None
     if lock and not locked:
         raise UsageError(f"{lock} pins no package; a lock has lines such as jax==0.7.0")
@@ -137,7 +134,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))  # Unwinding ends the children.
     try:
-        exam = Exam(_options(arguments), Installed.read(sys.path), os.environ, choose)
+        exam = Exam(_options(arguments), places.here(), os.environ, choose)
         with contextlib.closing(exam):
             answer, ok = _answer(exam, arguments)
     except (UsageError, OSError) as error:

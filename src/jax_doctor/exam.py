@@ -20,6 +20,7 @@ from jax_doctor.packages import Installed
 if TYPE_CHECKING:
     from jax_doctor.accelerators.base import Accelerator
 
+OLDEST_JAX = "0.4.28"
 CPU_DEVICES = 8
 IMPORT_JAX = Step("backend.import_jax")
 _MAX_CHILDREN = 4

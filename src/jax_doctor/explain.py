@@ -2,48 +2,108 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TextIO
 
-from jax_doctor.blame import NUMPY_ABI, blame
+from jax_doctor import accelerators
+from jax_doctor.blame import MISSING_LIBRARY, MISSING_MODULE, NUMPY_ABI, PROTOBUF, blame, lacking_module
 from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed
 from jax_doctor.known_errors import KNOWN_ERRORS, START_CAUSES, START_EFFECTS
+from jax_doctor.places import InLog
+from jax_doctor.providers import python_package
+from jax_doctor.requirements import canonical
 from jax_doctor.results import Report, Result
 
-_FRAME = re.compile(r'File "([^"]+)", line \d+')
-_REMOVED_API = re.compile(
-    r"(?:AttributeError|ImportError|ModuleNotFoundError): .*\bjax(?:lib)?[.'].*"
+_FRAME = re.compile(r'File \\?"([^"\\]+)\\?", line \d+')
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_WRONG_NAME = re.compile(
+    r"AttributeError: (?:module |type object |`|jax\.).*|ImportError: cannot import name .*"
+    r"|ModuleNotFoundError: No module named 'jax(?:lib)?\..*"
     r"|TypeError: .*got an unexpected keyword argument.*"
 )
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# Errors whose culprit is found from the traceback. The first that matches a line names it.
+_TRACED = {
+    "numpy-abi": NUMPY_ABI,
+    "protobuf": PROTOBUF,
+    "shared-library": MISSING_LIBRARY,
+    "removed-api": _WRONG_NAME,
+    "missing-module": MISSING_MODULE,
+}
+# As pip, uv, `jax.print_environment_info()` and jax's own messages write them.
+_VERSION = re.compile(
+    r"(?<![\w./-])([A-Za-z][\w-]{1,40}?)(?:==|:? +(?:version:? )?|-)(\d+\.\d+[\w.]*\w|\d+\.\d+)"
+)
+_HISTORY = re.compile("deprecated|removed|or newer|or later")
+_DEVICE = re.compile(r"(?:xla_|jax[_-])(cuda1[23])|lib(tpu)")
 _PIECE = 2**14
 _OVERLAP = 2**10
 _MAX_FRAMES = 200
+_MAX_VERSIONS = 5000
 
 
-def explain(exam: Exam, log: TextIO) -> Report:
-    """One result for each kind of error, at its first appearance, since every host of a job repeats it."""
-    results: dict[str, Result] = {}
-    for number, name, finding in _errors(exam, log):
-        if name not in results:
-            results[name] = replace(finding, summary=f"line {number}: {finding.summary}").named(name)
-    if results.keys() & START_CAUSES:
-        results = {name: result for name, result in results.items() if name not in START_EFFECTS}
-    if not results:
+@dataclass(frozen=True)
+class _Error:
+    line: int
+    text: str
+    frames: tuple[str, ...]
+
+
+@dataclass
+class _Log:
+    errors: dict[str, _Error] = field(default_factory=dict)
+    """The first of each kind, since every host of a job repeats it."""
+    versions: dict[str, str] = field(default_factory=dict)
+    device: str | None = None
+
+
+def explain(exam: Exam, stream: TextIO) -> Report:
+    log = _read(exam, stream)
+    errors = log.errors
+    if errors.keys() & START_CAUSES:
+        errors = {name: error for name, error in errors.items() if name not in START_EFFECTS}
+    if not errors:
         return Report((Result("log", "unverified", "no known error is in this log", fix="jax-doctor"),))
-    installed = exam.installed
-    involved = installed.present(*(name for result in results.values() for name in result.packages))
-    versions = listed(dict.fromkeys(map(str, installed.core + involved))) or "no jax"
-    here = Result(
-        "environment",
-        "unverified",
-        f"read with this environment's versions, which the job's may not be: {versions}",
-    )
-    return Report((*results.values(), here))
+    with contextlib.closing(_job(exam, log)) as job:
+        findings = {name: _judge(job, name, error) for name, error in errors.items()}
+    results = [
+        job.installed.advised(
+            replace(found, summary=f"line {errors[name].line}: {found.summary}").named(name)
+        )
+        for name, found in findings.items()
+    ]
+    involved = job.installed.present(*(name for result in results for name in result.packages))
+    versions = listed(dict.fromkeys(str(each) for each in job.installed.core + involved if each.version))
+    if job is exam:
+        source = f"read with this environment's versions, which may not be the job's: {versions}"
+    else:
+        source = f"read with the log's versions: {versions}" if versions else "the log gives no versions"
+    return Report((*results, Result("environment", "unverified", source)))
+
+
+def _job(exam: Exam, log: _Log) -> Exam:
+    """This environment if it may be the job's, and otherwise one made from what the log says."""
+    jax = exam.installed.get("jax")
+    frames = [frame for error in log.errors.values() for frame in error.frames]
+    if jax and log.versions.get("jax", jax.version) == jax.version and log.device in (None, exam.device):
+        innermost = (error.frames[-1] for error in log.errors.values() if error.frames)
+        if all(exam.installed.owner(frame) or "-packages/" not in frame for frame in innermost):
+            return exam
+    device = exam.options.device or log.device
+    # jax, jaxlib and the plugin are released together, so one's version is the best guess at another's.
+    core = next(filter(None, map(log.versions.get, ("jax", "jaxlib"))), "")
+    versions = {"jax": core, "jaxlib": core}
+    if device and device.startswith("cuda"):
+        versions |= {f"jax-{device}-{part}": "" for part in ("plugin", "pjrt")}
+    # A package that lacks a name has no frame of its own.
+    lacking = filter(None, (lacking_module(error.text) for error in log.errors.values()))
+    versions = {**dict.fromkeys((python_package(module).name for module in lacking), ""), **versions}
+    installed = InLog.of({**versions, **log.versions}, frames)
+    return Exam(replace(exam.options, device=device), installed, {}, accelerators.choose)
 
 
 def _lines(log: TextIO) -> Iterator[tuple[int, str]]:
@@ -56,58 +116,79 @@ def _lines(log: TextIO) -> Iterator[tuple[int, str]]:
         number, carried = (number + 1, "") if piece.endswith("\n") else (number, piece[-_OVERLAP:])
 
 
-def _errors(exam: Exam, log: TextIO) -> Iterator[tuple[int, str, Finding]]:
+def _read(exam: Exam, stream: TextIO) -> _Log:
+    log = _Log()
     frames: list[str] = []
-    abi: tuple[int, str] | None = None
-    for number, line in _lines(log):
+    for number, line in _lines(stream):
         if "Traceback (most recent call last)" in line:
             frames = []
         frames = (frames + _FRAME.findall(line))[-_MAX_FRAMES:]
-        for known in KNOWN_ERRORS:
-            if match := known.find(line):
-                yield number, known.name, known.explain(exam, match[0])
-                break
-        else:
-            if NUMPY_ABI.search(line):
-                # NumPy's banner comes before the traceback that names the module.
-                abi = abi or (number, line)
-                if frames:
-                    yield number, "numpy-abi", _from_traceback(exam, line, frames, _abi_advice(line))
-            elif (match := _REMOVED_API.search(line)) and _is_about_jax(exam, match[0], frames):
-                yield number, "removed-api", _from_traceback(exam, match[0], frames, _api_advice(match[0]))
-    if abi:
-        yield abi[0], "numpy-abi", _abi_advice(abi[1])
+        # A message about a deprecation names versions that are not installed.
+        if (
+            len(log.versions) < _MAX_VERSIONS
+            and (len(line) < 80 or "jax" in line)
+            and not _HISTORY.search(line)
+        ):
+            for name, version in _VERSION.findall(line):
+                log.versions.setdefault(canonical(name), version)
+        if not log.device and (device := _DEVICE.search(line)):
+            log.device = device[1] or device[2]
+        if found := _recognise(exam, line, frames):
+            name, text = found
+            earlier = log.errors.get(name)
+            # NumPy's banner comes before the traceback that names the module.
+            if not earlier or (name == "numpy-abi" and frames and not earlier.frames):
+                log.errors[name] = _Error(number, text, tuple(frames))
+            frames = []
+    return log
 
 
-def _is_about_jax(exam: Exam, error: str, frames: list[str]) -> bool:
-    """An unknown keyword's error does not name the module, so ask whether jax has such a function."""
+def _recognise(exam: Exam, line: str, frames: list[str]) -> tuple[str, str] | None:
+    """The name and the text of the error on a line."""
+    for known in KNOWN_ERRORS:
+        if match := known.find(line):
+            return known.name, match[0]
+    for name, pattern in _TRACED.items():
+        if not (match := pattern.search(line)):
+            continue
+        if pattern is _WRONG_NAME and not _is_between_packages(exam, match[0], frames):
+            continue
+        # Libraries also log, with no traceback, that they lack something optional.
+        if frames or "Error: " in line or pattern is NUMPY_ABI:
+            return name, line[match.start() :]
+    return None
+
+
+def _is_between_packages(exam: Exam, error: str, frames: list[str]) -> bool:
+    """Otherwise the job's code made a mistake of its own."""
+    if any("-packages/" in frame for frame in frames[-1:]) or re.search(
+        r"\bjax(?:lib)?[.']|-packages/", error
+    ):
+        return True
+    # An unknown keyword's error does not name the module, so ask whether jax has such a function.
     called = re.search(r"TypeError: (?:\S+\.)?(\w+)\(\)", error)
-    if not called:
-        return not error.startswith("TypeError")
-    return any("/jax/" in frame for frame in frames) or called[1] in _jax_functions(exam)
+    return bool(called and called[1] in (exam.run(Setting.CPU, Step("apis.function_names"))[0].value or []))
 
 
-def _jax_functions(exam: Exam) -> list[str]:
-    return exam.run(Setting.CPU, Step("apis.function_names"))[0].value or []
+def _judge(job: Exam, name: str, error: _Error) -> Finding:
+    for known in KNOWN_ERRORS:
+        if known.name == name:
+            return known.explain(job, error.text)
+    # jax's own frames at the end only raise the error, so the caller is the frame before them.
+    callers = [each for each in error.frames if not re.search(r"/(?:jax|numpy)/(?!.*-packages/)|^<", each)]
+    in_library = bool(callers and job.installed.owner(callers[-1]))
+    if name == "numpy-abi" and not in_library:
+        summary = f"a compiled module was built for another NumPy ABI than the job's: {brief(error.text)}"
+        fix = "jax-doctor --only numpy-abi --only imports  # names the package"
+        return Finding("fail", summary, ("numpy",), fix)
+    if name == "removed-api" and not in_library and not _jax_is_the_caller(error):
+        summary = f"the code uses an API that the job's packages do not have: {brief(error.text)}"
+        fix = "jax-doctor --only scan --only removed-apis --scan .  # lists every such use"
+        return Finding("fail", summary, fix=fix)
+    return blame(job, "the job", StepResult(error=error.text, frames=error.frames))
 
 
-def _from_traceback(exam: Exam, error: str, frames: list[str], otherwise: Finding) -> Finding:
-    """Blames a library if the traceback ends in one that is installed here."""
-    callers = [frame for frame in frames if not re.search(r"/(?:jax|numpy)/(?!.*-packages/)|^<", frame)]
-    if not (callers and exam.installed.owner(callers[-1])):
-        return otherwise
-    return blame(exam, "the job", StepResult(error=error, frames=tuple(frames)))
-
-
-def _abi_advice(line: str) -> Finding:
-    summary = f"a compiled module was built for another NumPy ABI than the job's: {brief(line)}"
-    return Finding(
-        "fail", summary, ("numpy",), "jax-doctor --only numpy-abi --only imports  # names the package"
-    )
-
-
-def _api_advice(error: str) -> Finding:
-    summary = f"the code uses an API that the job's jax does not have: {brief(error)}"
-    return Finding(
-        "fail", summary, fix="jax-doctor --only scan --only removed-apis --scan .  # lists every such use"
-    )
+def _jax_is_the_caller(error: _Error) -> bool:
+    """As when jax uses a name that a newer NumPy or SciPy has removed."""
+    in_jax = any("-packages/jax/" in frame for frame in error.frames)
+    return in_jax and bool(re.search(r"'(?:numpy|scipy|ml_dtypes)\b|`np\.", error.text))

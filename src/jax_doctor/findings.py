@@ -37,6 +37,10 @@ def listed(items: Iterable[object]) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
+def some(items: Sequence[object], limit: int = 6) -> str:
+    return listed([*items[:limit], f"{len(items) - limit} more"] if len(items) > limit + 1 else items)
+
+
 def brief(error: str) -> str:
     """An error on one line of moderate length."""
     text = " ".join(error.split())
@@ -57,11 +61,12 @@ def merged(findings: Sequence[Finding]) -> Finding:
     )
 
 
-def stack_fix(exam: Exam) -> str:
+def stack_fix(exam: Exam, *, again: bool = False) -> str:
     """The command that installs what the installed jax asks for on this device."""
     extra = f"[{exam.device}]" if exam.accelerator.has_plugin else ""
     jax = exam.installed.get("jax")
-    return exam.installed.install_command(f"jax{extra}=={jax.version}" if jax else f"jax{extra}")
+    wanted = jax.pin.replace("jax", f"jax{extra}") if jax else f"jax{extra}"
+    return exam.installed.install_command(wanted, *(["--force-reinstall"] if again else []))
 
 
 def plugin_fix(exam: Exam) -> str:

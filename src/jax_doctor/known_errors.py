@@ -45,7 +45,29 @@ def _plugin_mismatch(exam: Exam, text: str) -> Finding:
 
 def _cuda_library(exam: Exam, text: str) -> Finding:
     summary = f"a CUDA library or tool is missing, too old, or shadowed by another copy: {brief(text)}"
-    return Finding("fail", summary, names(exam.plugin), f"unset LD_LIBRARY_PATH CUDA_ROOT; {stack_fix(exam)}")
+    # The wheel of the library that the error names is a likelier culprit than the plugin.
+    library = re.search(r"cu(?:blas|dnn|fft|solver|sparse)", text.lower())
+    wheels = [name for name in names(exam.installed.nvidia) if library and library[0] in name]
+    if library and not wheels and exam.device == "cuda12":
+        wheels = [f"nvidia-{library[0]}-cu12"]
+    fix = f"unset LD_LIBRARY_PATH CUDA_ROOT; {stack_fix(exam)}"
+    return Finding("fail", summary, (*wheels, *names(exam.plugin)), fix)
+
+
+def _unloadable(cause: str, fix: str) -> Callable[[Exam, str], Finding]:
+    """For an error of the dynamic loader, which starts with the file's path."""
+
+    def explain(exam: Exam, text: str) -> Finding:
+        owners = [owner for file in re.findall(r"/[^\s:()]+", text) if (owner := exam.installed.owner(file))]
+        return Finding("fail", f"{cause}: {brief(text)}", names(owners), fix)
+
+    return explain
+
+
+def _old_tensorflow(exam: Exam, text: str) -> Finding:
+    found = names(exam.installed.present("tensorflow", "tensorflow-cpu", "tf-nightly")) or ("tensorflow",)
+    summary = f"TensorFlow is too old to run what this jax exports: {brief(text)}"
+    return Finding("fail", summary, found, exam.installed.install_command("--upgrade", found[0]))
 
 
 def old_driver(exam: Exam, text: str) -> Finding:
@@ -122,7 +144,9 @@ KNOWN_ERRORS = (
         "cuda-libraries",
         r"Outdated \w+ installation found|Unable to load cu\w+\. Is it installed\?"
         r"|Loaded runtime CuDNN library.*"
-        r"|DNN library initialization failed|lib(?:cu|nv|nccl)\w*\.so[.\d]*: undefined symbol.*",
+        r"|DNN library initialization failed|lib(?:cu|nv|nccl)\w*\.so[.\d]*: undefined symbol.*"
+        r"|operation cu(?:blas|dnn|fft|solver|sparse)\w*(?:Version|Property)\(.* failed.*"
+        r"|Unable to use CUDA because of the following issues",
         _cuda_library,
     ),
     KnownError(
@@ -136,7 +160,9 @@ KNOWN_ERRORS = (
         "plugin-kernels",
         r"No (?:FFI handler registered for|registered implementation for (?:untyped )?custom call to) "
         r".*(?:CUDA|cuda|gpu).*",
-        lambda exam, text: plugin_fault(exam, f"has not registered its kernels: {brief(text)}"),
+        lambda exam, text: plugin_fault(
+            exam, f"is missing or does not match jaxlib, so its kernels are absent: {brief(text)}"
+        ),
     ),
     KnownError(
         "plugin-initialize",
@@ -203,6 +229,53 @@ KNOWN_ERRORS = (
         SHM_FIX,
     ),
     _simple("hostname", r"Unable to find address for.*", "gloo needs the hostname to resolve", HOSTNAME_FIX),
+    KnownError(
+        "executable-stack",
+        r"/[\w./+-]{1,300}: cannot enable executable stack.*|cannot enable executable stack.*",
+        _unloadable(
+            "glibc 2.41 and later refuse a library that asks for an executable stack",
+            "use a newer release of that package, or export GLIBC_TUNABLES=glibc.rtld.execstack=2",
+        ),
+    ),
+    KnownError(
+        "system-too-old",
+        r"version .(?:GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found.*",
+        _unloadable(
+            "a wheel needs a newer C or C++ runtime than the one that was loaded",
+            "remove older copies of libstdc++ from LD_LIBRARY_PATH, or use a newer base system",
+        ),
+    ),
+    KnownError(
+        "undefined-symbol",
+        r"/[\w./+-]{1,300}: undefined symbol.*",
+        _unloadable(
+            "a compiled module was built against another release of a library that it uses",
+            "install the release of that package that was built for this environment, or build it again",
+        ),
+    ),
+    KnownError(
+        "tensorflow-version",
+        r"XlaCallModule(?:Op with version \d+ is not supported| from your TensorFlow installation).*",
+        _old_tensorflow,
+    ),
+    _simple(
+        "gpu-architecture",
+        r"no kernel image is available for execution.*|ptxas.* not defined for option 'gpu-name'",
+        "this jax or its CUDA was not built for this GPU",
+        "use a newer jax for a new GPU, or a cuda12 stack for an old one",
+    ),
+    _simple(
+        "nccl",
+        r"NCCL operation .* failed.*",
+        "NCCL failed, often for lack of shared memory or of a route between the hosts",
+        "jax-doctor --only shared-memory --only rdma  # then run the job with NCCL_DEBUG=INFO",
+    ),
+    _simple(
+        "coordinator",
+        r"DEADLINE_EXCEEDED: Barrier timed out.*|CoordinationService/RegisterTask.*",
+        "a process did not reach the others in time",
+        "look for an earlier error in the other processes' logs, and check the coordinator's address",
+    ),
 )
 
 # When a log has one of the causes, its effects are not reported as errors of their own.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import re
 import shlex
 import sys
@@ -13,9 +14,11 @@ from importlib import metadata
 from pathlib import Path
 
 from jax_doctor.requirements import Requirement, canonical
+from jax_doctor.results import Result
 
 _CUDA_PLUGIN = re.compile(r"jax-(cuda\d+)-(?:plugin|pjrt)")
 _PLUGIN = re.compile(r"jax-.+-(?:plugin|pjrt)|jax-metal")
+_LARGE_EXTRA = 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Recorded:
     size: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Package:
     name: str
     version: str
@@ -35,11 +38,11 @@ class Package:
     distribution: metadata.Distribution
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}"
+        return f"{self.name} {self.version}".strip()
 
     @property
     def pin(self) -> str:
-        return f"{self.name}=={self.version}"
+        return f"{self.name}=={self.version}" if self.version else self.name
 
     @cached_property
     def root(self) -> Path:
@@ -57,6 +60,10 @@ class Package:
 
     def needs(self, extra: str = "") -> list[Requirement]:
         return [requirement for requirement in self.requirements if requirement.applies(extra)]
+
+    def mentions(self, name: str) -> bool:
+        """Whether the metadata names that package, under any marker."""
+        return any(requirement.name == name for requirement in self.requirements)
 
     def asks_for(self, name: str, extra: str) -> Requirement | None:
         """What this package requires of `name` under `extra`; the extra's own line wins."""
@@ -149,6 +156,39 @@ class Installed:
             )
         ]
 
+    @cached_property
+    def built_on_jax(self) -> list[Package]:
+        return self.dependents + self.optional_dependents
+
+    def unmet(self, package: Package) -> list[tuple[Requirement, Package | None]]:
+        """Its requirements that do not hold, each with what is installed instead."""
+        pairs = [(need, self.get(need.name)) for need in self.needs(package)]
+        return [(need, found) for need, found in pairs if not (found and need.allows(found.version))]
+
+    def needs(self, package: Package) -> list[Requirement]:
+        """Its requirements, with those of the extras that it asks of them, as in `etils[epath]`."""
+        found, seen = package.needs(), set()
+        for need in found:  # The list grows as it is read.
+            for other, extra in itertools.product(self.present(need.name), need.extras):
+                if (other.name, extra) not in seen and other not in self.core:
+                    seen.add((other.name, extra))
+                    found += [each for each in other.needs(extra) if not each.applies()]
+        return found
+
+    @cached_property
+    def top_level(self) -> list[Package]:
+        """The packages that no other requires, so that the user must have asked for them."""
+        required = set()
+        for package in self.by_name.values():
+            needs = {need.name for need in self.needs(package)}
+            # Installers do not record extras. A large one that is nearly all installed was surely asked for.
+            for extra in package.distribution.metadata.get_all("Provides-Extra") or ():
+                added = {need.name for need in package.needs(extra) if not need.applies()}
+                if len(self.present(*added)) >= max(_LARGE_EXTRA, 0.9 * len(added)):
+                    needs |= added
+            required |= needs - {package.name}
+        return [package for name, package in self.by_name.items() if name not in required]
+
     def with_requirements(self, packages: Iterable[Package]) -> list[Package]:
         found = {}
         waiting = list(packages)
@@ -187,6 +227,10 @@ class Installed:
 
     def apt_command(self, *names: str) -> str:
         return shlex.join(["apt-get", "install", "-y", *names])
+
+    def advised(self, result: Result) -> Result:
+        """The result, with any advice that holds for every fault in this kind of environment."""
+        return result
 
     def _pip(self, verb: str, *arguments: str) -> str:
         if self.get("pip"):

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 import operator
 import os
@@ -13,7 +14,7 @@ import platform
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 _VERSION = re.compile(
@@ -22,7 +23,9 @@ _VERSION = re.compile(
     r"(?:(?:[._-]?(?:post|rev|r)[._-]?|-(?=\d))(?P<post>\d*))?(?:[._-]?dev[._-]?(?P<dev>\d*))?"
     r"(?:\+(?P<local>[a-z\d._-]+))?"
 )
-_REQUIREMENT = re.compile(r"\s*(?P<name>[\w.-]+)\s*(?:\[[^]]*\])?(?P<specifier>[^;]*)(?:;(?P<marker>.*))?")
+_REQUIREMENT = re.compile(
+    r"\s*(?P<name>[\w.-]+)\s*(?:\[(?P<extras>[^]]*)\])?(?P<specifier>[^;]*)(?:;(?P<marker>.*))?"
+)
 _CLAUSE = re.compile(r"(===|[=!<>~]=|[<>])\s*([^\s,)]+)")
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -38,6 +41,7 @@ _MARKER_VALUES = {
     "os_name": os.name,
     "platform_machine": platform.machine(),
     "platform_python_implementation": platform.python_implementation(),
+    "platform_release": platform.release(),
     "platform_system": platform.system(),
     "python_full_version": platform.python_version(),
     "python_version": ".".join(platform.python_version_tuple()[:2]),
@@ -115,6 +119,7 @@ class Requirement:
     name: str
     specifier: str = ""
     marker: str = ""
+    extras: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def parse(cls, text: str) -> Requirement | None:
@@ -123,7 +128,8 @@ class Requirement:
             return None
         clauses = [] if "@" in match["specifier"] else _CLAUSE.findall(match["specifier"])
         specifier = ",".join(symbol + bound for symbol, bound in clauses)
-        return cls(canonical(match["name"]), specifier, (match["marker"] or "").strip())
+        extras = tuple(re.findall(r"[\w.-]+", match["extras"] or ""))
+        return cls(canonical(match["name"]), specifier, (match["marker"] or "").strip(), extras)
 
     def __str__(self) -> str:
         return self.name + self.specifier
@@ -133,12 +139,15 @@ class Requirement:
 
     def applies(self, extra: str = "") -> bool:
         """Whether the marker holds for this interpreter. One that cannot be read does not."""
-        if not self.marker:
-            return True
-        try:
-            return bool(_evaluate(ast.parse(self.marker, mode="eval").body, extra))
-        except (SyntaxError, KeyError):
-            return False
+        return not self.marker or _marker_holds(self.marker, extra)
+
+
+@functools.cache
+def _marker_holds(marker: str, extra: str) -> bool:
+    try:
+        return bool(_evaluate(ast.parse(marker, mode="eval").body, extra))
+    except (SyntaxError, KeyError):
+        return False
 
 
 def _evaluate(node: ast.expr, extra: str) -> Any:

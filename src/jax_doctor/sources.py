@@ -1,41 +1,52 @@
-"""Finds the uses of jax in Python files and notebooks, without running them."""
+"""Finds the uses of other packages in Python files and notebooks, without running them."""
 
 from __future__ import annotations
 
 import ast
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
+JAX = frozenset({"jax"})
 _TEST = re.compile(r"(?:.*_)?tests?|tests?_.*|testing|conftest")
 _GUARD_WORDS = re.compile(r"hasattr|getattr|version|signature|TYPE_CHECKING|find_spec", re.IGNORECASE)
 _CAUGHT = re.compile(r"AttributeError|ImportError|ModuleNotFoundError|TypeError|\b(?:Base)?Exception")
 _MAGIC = re.compile(r"^(\s*)(?:\w+\s*=\s*)?[%!](?!=).*", re.MULTILINE)
 _FOREIGN_CELL = re.compile(r"\s*%%(?!time|capture)")
+_Comprehension = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _Function = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 @dataclass(frozen=True)
 class Use:
-    """A dotted name under `jax`, with the keywords that it is called with."""
+    """A dotted name from another package, with the keywords that it is called with."""
 
     place: str
     name: str
     keywords: tuple[str, ...] = ()
+    swallowed: bool = False
+    """An import whose failure is caught, with nothing imported or defined in its place."""
+    conditional: bool = False
+    """It is in a branch or an error handler, so that calling its function need not reach it."""
+    within: str = ""
+    """The function or class at the top of the file that it is in."""
 
 
 def is_test(path: PurePath) -> bool:
     return any(_TEST.fullmatch(part) for part in (*path.parent.parts, path.stem))
 
 
-def uses(path: Path) -> list[Use]:
-    """The unguarded uses in a file. Raises OSError, SyntaxError or ValueError if it cannot be read."""
+def uses(path: Path, roots: Container[str] = JAX, skipped: list[str] | None = None) -> list[Use]:
+    """A file's unguarded uses of these top-level modules. Cells that cannot be parsed are added to `skipped`.
+
+    Raises OSError, SyntaxError or ValueError if the file cannot be read.
+    """
     source = path.read_bytes()
-    if b"jax" not in source:
+    if roots is JAX and b"jax" not in source:
         return []
-    finder = _Finder()
+    finder = _Finder(roots)
     if path.suffix != ".ipynb":
         finder.read(f"{path}:", ast.parse(source))
         return finder.found
@@ -46,6 +57,8 @@ def uses(path: Path) -> list[Use]:
             try:
                 tree = ast.parse(_MAGIC.sub(r"\1pass", code))
             except SyntaxError:
+                if skipped is not None:
+                    skipped.append(f"{path}:cell {number}")
                 continue  # The other cells still run.
         finder.read(f"{path}:cell {number}:", tree)
     return finder.found
@@ -61,7 +74,8 @@ def _cells(notebook: bytes) -> Iterator[tuple[int, str]]:
 
 
 class _Finder(ast.NodeVisitor):
-    def __init__(self) -> None:
+    def __init__(self, roots: Container[str]) -> None:
+        self._roots = roots
         self.found: list[Use] = []
         self._prefix = ""
         self._aliases: dict[str, str] = {}
@@ -69,15 +83,26 @@ class _Finder(ast.NodeVisitor):
         """Variables that hold the result of a version or feature test."""
         self._patched: set[str] = set()
         self._guarded = False
+        self._conditional = False
+        self._in_function = False
+        self._within = ""
         self._lazy_annotations = False
 
     def read(self, prefix: str, tree: ast.Module) -> None:
         self._prefix = prefix
         self.visit(tree)
 
+    def visit(self, node: ast.AST) -> None:
+        # Half of all nodes are leaves, and NodeVisitor's own dispatch is slow.
+        kind = type(node)
+        if kind not in _LEAVES:
+            _VISITORS.get(kind, _Finder.generic_visit)(self, node)
+
     def _note(self, node: ast.expr | ast.stmt, name: str, keywords: tuple[str, ...] = ()) -> None:
         if not self._guarded and name not in self._patched:
-            self.found.append(Use(f"{self._prefix}{node.lineno}", name, keywords))
+            self.found.append(
+                Use(f"{self._prefix}{node.lineno}", name, keywords, False, self._conditional, self._within)
+            )
 
     def _dotted(self, node: ast.expr) -> str | None:
         if isinstance(node, ast.Attribute):
@@ -86,8 +111,8 @@ class _Finder(ast.NodeVisitor):
         return self._aliases.get(node.id) if isinstance(node, ast.Name) else None
 
     def _is_guard(self, test: ast.AST) -> bool:
-        words = [getattr(node, "id", None) or getattr(node, "attr", "") for node in ast.walk(test)]
-        return any(_GUARD_WORDS.search(word) or word in self._flags for word in words)
+        words = _words(test)
+        return bool(_GUARD_WORDS.search(words)) or not self._flags.isdisjoint(words.split())
 
     def _visit_all(self, nodes: Sequence[ast.AST], guarded: bool) -> None:
         outer = self._guarded
@@ -105,23 +130,40 @@ class _Finder(ast.NodeVisitor):
         return isinstance(node.body[-1], (ast.Return, ast.Continue)) and self._is_guard(node.test)
 
     def generic_visit(self, node: ast.AST) -> None:
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(
+            node, _Comprehension
+        ):  # Its variables hide imported names, and are bound last in the tree.
+            aliases, self._aliases = self._aliases, dict(self._aliases)
+            self._visit_all(sorted(children, key=lambda child: type(child) is not ast.comprehension), False)
+            self._aliases = aliases
+            return
+        if not isinstance(
+            node, (ast.stmt, ast.IfExp, ast.BoolOp, ast.Lambda, ast.arg, ast.Module, ast.ExceptHandler)
+        ):
+            for child in children:
+                self.visit(child)
+            return
         guarded = False
         if isinstance(node, (ast.If, ast.IfExp)):
             guarded = self._is_guard(node.test)
         elif isinstance(node, ast.BoolOp):
             guarded = self._is_guard(node)
         elif isinstance(node, ast.With):
-            guarded = any(re.search(r"suppress|[Rr]aises", ast.unparse(item)) for item in node.items)
-        children = list(ast.iter_child_nodes(node))
-        if self._lazy_annotations:
+            guarded = any(re.search(r"suppress|[Rr]aises", _words(item)) for item in node.items)
+        if self._lazy_annotations or (self._in_function and isinstance(node, ast.AnnAssign)):
             hints = (getattr(node, "annotation", None), getattr(node, "returns", None))
             children = [child for child in children if child not in hints]
-        outer = self._aliases
+        outer = self._aliases, self._conditional, self._in_function, self._within
+        self._conditional |= isinstance(node, (ast.If, ast.IfExp, ast.BoolOp, ast.ExceptHandler))
+        self._within = self._within or getattr(node, "name", None) or ""
         if isinstance(node, _Function):
             hidden = {argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
-            self._aliases = {name: target for name, target in outer.items() if name not in hidden}
+            self._aliases = {name: target for name, target in self._aliases.items() if name not in hidden}
+            self._in_function = True
         self._visit_all(children, guarded)
-        self._aliases = outer
+        self._aliases, self._conditional, self._in_function, self._within = outer
+        self._aliases.pop(getattr(node, "name", ""), None)  # A function or class of an imported name.
 
     def visit_Try(self, node: ast.Try) -> None:
         if guarded := _catches(node):
@@ -130,29 +172,39 @@ class _Finder(ast.NodeVisitor):
                 part for handler in node.handlers for part in ast.walk(handler) if isinstance(part, ast.Name)
             ]
             self._flags.update(name.id for name in assigned if isinstance(name.ctx, ast.Store))
+            if not self._guarded and not any(map(_has_fallback, node.handlers)):
+                self._note_swallowed(node.body)
         self._visit_all([*node.body, *node.handlers, *node.orelse], guarded)
         self._visit_all(node.finalbody, False)
+
+    def _note_swallowed(self, body: list[ast.stmt]) -> None:
+        start = len(self.found)
+        for statement in body:
+            if isinstance(statement, (ast.Import, ast.ImportFrom)):
+                self.visit(statement)
+        self.found[start:] = [replace(use, swallowed=True) for use in self.found[start:]]
 
     def visit_Import(self, node: ast.Import) -> None:
         for alias in node.names:
             package = alias.name.partition(".")[0]
             self._bind(alias.asname or package, alias.name if alias.asname else package)
-            if package == "jax":
+            if package in self._roots:
                 self._note(node, alias.name)
 
     def _bind(self, name: str, target: str) -> None:
         # A guarded import has a fallback under the same name, unless jax as a whole is optional.
-        if target.partition(".")[0] == "jax" and (not self._guarded or target in ("jax", "jax.numpy")):
+        certain = not self._guarded and self._aliases.get(name, target) == target
+        if target and target.partition(".")[0] in self._roots and (certain or target in ("jax", "jax.numpy")):
             self._aliases[name] = target
         else:
             self._aliases.pop(name, None)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
-        from_jax = not node.level and (node.module or "").partition(".")[0] == "jax"
+        wanted = not node.level and (node.module or "").partition(".")[0] in self._roots
         for alias in node.names:
             self._lazy_annotations |= (node.module, alias.name) == ("__future__", "annotations")
-            self._bind(alias.asname or alias.name, f"{node.module}.{alias.name}" if from_jax else "")
-            if from_jax and alias.name != "*":
+            self._bind(alias.asname or alias.name, f"{node.module}.{alias.name}" if wanted else "")
+            if wanted and alias.name != "*":
                 self._note(node, f"{node.module}.{alias.name}")
 
     def visit_Assign(self, node: ast.Assign) -> None:
@@ -181,6 +233,23 @@ class _Finder(ast.NodeVisitor):
         if keywords and (name := self._dotted(callee)):
             self._note(node, name, keywords)
         self.generic_visit(node)
+
+
+_LEAVES = {ast.Constant, ast.Load, ast.Store, *ast.operator.__subclasses__(), *ast.cmpop.__subclasses__()}
+_VISITORS = {getattr(ast, name[6:]): method for name, method in vars(_Finder).items() if name[:6] == "visit_"}
+
+
+def _words(node: ast.AST) -> str:
+    return " ".join(getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node))
+
+
+def _has_fallback(handler: ast.ExceptHandler) -> bool:
+    """Whether it does more than set a flag, log or raise."""
+    return any(
+        isinstance(node, (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Return))
+        or (isinstance(node, ast.Assign) and not isinstance(node.value, ast.Constant))
+        for node in ast.walk(handler)
+    )
 
 
 def _catches(node: ast.Try) -> bool:

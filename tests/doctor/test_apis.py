@@ -77,9 +77,11 @@ def test_a_scan_gives_file_and_line_for_names_and_keywords(stack, tmp_path):
 def test_a_file_that_cannot_be_parsed_is_no_pass(stack, tmp_path):
     (tmp_path / "old.py").write_text("import jax\nprint 'python 2'")
     (tmp_path / "list.ipynb").write_text('["jax"]')
+    cells = [{"cell_type": "code", "source": "import jax\nprint 'python 2'"}]
+    (tmp_path / "cell.ipynb").write_text(json.dumps({"cells": cells}))
     result = stack.check("scan", "--scan", tmp_path)
     assert result.status == "unverified"
-    assert result.summary.count("cannot be parsed") == 2
+    assert result.summary.count("cannot be parsed") == 3
 
 
 def test_an_installed_package_that_fails_only_when_called_is_a_warning(stack, layer):

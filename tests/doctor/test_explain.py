@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from jax_doctor.known_errors import KNOWN_ERRORS, START_EFFECTS
 
 LOG = {
@@ -29,6 +31,16 @@ LOG = {
     "allocator": "src/tcmalloc.cc:333] Attempt to free invalid pointer 0x7f",
     "shared-memory": "Fatal Python error: Bus error",
     "hostname": "[enforce fail at gloo/transport/tcp/device.cc:83] Unable to find address for: pod-0",
+    "executable-stack": "ImportError: /x/_ext.so: cannot enable executable stack as shared object requires",
+    "system-too-old": "ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.32' not found (required by x)",
+    "undefined-symbol": "ImportError: /x/_ext.so: undefined symbol: _ZN3c105ErrorC2E",
+    "tensorflow-version": "XlaCallModuleOp with version 10 is not supported by this build. Must be <= 9",
+    "gpu-architecture": "no kernel image is available for execution on the device",
+    "nccl": "INTERNAL: NCCL operation ncclGroupEnd() failed: unhandled system error",
+    "coordinator": "DEADLINE_EXCEEDED: Barrier timed out. Id: PjRT_Client_Connect",
+    "protobuf": "TypeError: Descriptors cannot be created directly.",
+    "shared-library": "ImportError: libGL.so.1: cannot open shared object file: No such file or directory",
+    "missing-module": "ModuleNotFoundError: No module named 'yaml'",
     "numpy-abi": "ValueError: numpy.dtype size changed, may indicate binary incompatibility.",
     "removed-api": "AttributeError: module 'jax' has no attribute 'tree_map'",
 }
@@ -79,3 +91,42 @@ def test_a_log_with_no_newlines_is_searched_to_its_end_in_little_memory(doctor, 
         log.write(LOG["xla-flags"])
     command = ["prlimit", f"--data={2**27}", sys.executable, doctor, "explain", tmp_path / "log"]
     assert "line 1: XLA stops at a flag" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def traceback(error, *files):
+    frames = [f'  File "/opt/venv/lib/python3.12/site-packages/{file}", line 1, in f' for file in files]
+    return "\n".join(["Traceback (most recent call last):", *frames, error])
+
+
+def test_without_jax_the_advice_comes_from_the_logs_versions(empty):
+    error = "AttributeError: jax.tree_map was removed in JAX v0.6.0: use jax.tree.map (jax 0.4.25 or newer)"
+    log = traceback(error, "haiku/_src/base.py", "jax/_src/deprecations.py")
+    results = empty.report("explain", stdin=f"{log}\nSuccessfully installed dm-haiku-0.0.9 jax-0.6.2")
+    assert results["removed-api"].packages == ("dm-haiku",)
+    assert results["removed-api"].fix.startswith("pip install 'dm-haiku!=0.0.9' jax==0.6.2")
+    log = f"jaxlib: 0.7.0\njax-cuda12-plugin==0.6.2\n{LOG['plugin-kernels']}"
+    assert "jax-cuda12-plugin==0.7.0" in empty.report("explain", stdin=log)["plugin-kernels"].fix
+
+
+def test_a_log_without_versions_is_not_answered_with_some_jax(empty):
+    error = "RuntimeError: operation cublasGetVersion( nullptr, &version) failed: cuBlas internal error"
+    log = f"{traceback(error, 'jax_plugins/xla_cuda12/__init__.py')}\n{LOG['plugin-kernels']}"
+    results = empty.report("explain", stdin=log)
+    assert results["cuda-libraries"].packages[0] == "nvidia-cublas-cu12"
+    assert not [result for result in results.values() if "pip install" in result.fix]
+
+
+@pytest.mark.parametrize(
+    ("error", "files", "culprits"),
+    [
+        (
+            "AttributeError: module 'scipy.linalg' has no attribute 'tril'",
+            ["jax/_src/scipy/linalg.py"],
+            ("scipy",),
+        ),
+        ("ImportError: cannot import name 'old' from 'chex'", ["optax/a.py"], ("optax", "chex")),
+        ("ModuleNotFoundError: No module named 'pkg_resources'", ["cosmo/a.py"], ("setuptools", "cosmo")),
+    ],
+)
+def test_an_error_between_any_two_packages_is_explained(empty, error, files, culprits):
+    assert next(iter(empty.report("explain", stdin=traceback(error, *files)).values())).packages == culprits

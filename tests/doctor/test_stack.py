@@ -144,3 +144,10 @@ def test_a_setting_that_jax_refuses_fails_and_no_package_is_blamed(stack):
     result = stack.setting(JAX_NUMPY_RANK_PROMOTION="never").check("backend-init")
     assert (result.status, result.packages) == ("fail", ())
     assert "JAX_NUMPY_RANK_PROMOTION" in result.summary
+
+
+def test_a_probe_that_does_not_fit_this_jax_is_unverified(stack, layer):
+    result = stack.layered(sabotage(layer, "import jax; del jax.make_array_from_callback")).check(
+        "cpu-train-step"
+    )
+    assert (result.status, result.packages) == ("unverified", ())

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from jax_doctor import known_errors
-from jax_doctor.blame import diagnose
+from jax_doctor.blame import diagnose, misfit
 from jax_doctor.children import StepResult
 from jax_doctor.exam import Exam
 from jax_doctor.findings import Finding, brief, jaxlib_name, plugin_fault
@@ -71,7 +71,8 @@ class Accelerator:
     def trouble(self, doing: str, result: StepResult) -> Finding:
         """Judges an error, a crash or a time-out of the plugin. `doing` completes "fails ..."."""
         cause = f"fails {doing} with {jaxlib_name(self.exam)}: {brief(result.error)}"
-        return known_errors.recognise(self.exam, result.evidence) or plugin_fault(self.exam, cause)
+        known = known_errors.recognise(self.exam, result.evidence) or misfit(self.exam, result)
+        return known or plugin_fault(self.exam, cause)
 
     def compile_trouble(self, doing: str, result: StepResult) -> Finding:
         return self.trouble(doing, result) if self.has_plugin else diagnose(self.exam, "compiling", result)

@@ -12,6 +12,7 @@ from jax_doctor.checks import (
     accelerator,
     apis,
     backend,
+    binaries,
     cuda,
     files,
     imports,
@@ -53,6 +54,8 @@ CHECKS = (
     Check("gradient-accumulation", training.gradient_accumulation, needs_jax=True),
     Check("multi-process", training.multi_process, needs_jax=True),
     Check("imports", imports.imports, needs_jax=True),
+    Check("shared-libraries", binaries.shared_libraries),
+    Check("protobuf", binaries.protobuf),
     *(Check(exercise.name, exercise) for exercise in libraries.EXERCISES),
     Check("removed-apis", apis.removed_apis, needs_jax=True),
     Check("scan", apis.scan, quick=True),
@@ -89,4 +92,4 @@ def _run(exam: Exam, check: Check, asked_for: bool) -> Result | None:
         finding = Finding("fail", f"the check itself crashed: {type(error).__name__}: {error}")
     if finding is None and asked_for:
         finding = Finding("unverified", "does not apply to this environment")
-    return finding.named(check.name) if finding else None
+    return exam.installed.advised(finding.named(check.name)) if finding else None

@@ -1,60 +1,110 @@
-"""Checks for uses of jax names and keywords that the installed jax no longer has, or does not have yet."""
+"""Checks for uses of names and keywords that the installed packages no longer have, or do not have yet."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from pathlib import Path, PurePath
+from dataclasses import dataclass
+from pathlib import Path
 
-from jax_doctor.blame import another_release, diagnose
+from jax_doctor import providers
+from jax_doctor.blame import another_release, diagnose, supply, unmet_first
 from jax_doctor.checks.backend import JAX_IS_BROKEN
 from jax_doctor.checks.libraries import works
-from jax_doctor.children import Step, StepResult
+from jax_doctor.children import Step
 from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import Finding, listed, merged, names
-from jax_doctor.packages import Package
+from jax_doctor.findings import Finding, brief, listed, merged, names, some
+from jax_doctor.packages import Installed, Package
 from jax_doctor.sources import is_test
+from jax_doctor.sweep import sweep
 
-_SHOWN_PER_PACKAGE = 20
-
-
-def _scan(exam: Exam, files: list[str]) -> StepResult:
-    return exam.run(Setting.CPU, Step("apis.scan", (tuple(files),)))[0]
+_SHOWN_PER_PACKAGE = 5
 
 
-def removed_apis(exam: Exam) -> Finding | None:
-    installed = exam.installed
-    owners = {
-        str(package.root / path): package
-        for package in installed.dependents + installed.optional_dependents
-        for path in sorted(package.paths)
-        if path.endswith(".py") and not is_test(PurePath(path))
-    }
-    if not owners:
-        return None
-    outcome = _scan(exam, list(owners))
-    if not outcome.ok:
-        return diagnose(exam, "resolving jax's names", outcome)
-    findings = [Finding("pass", f"{outcome.value['uses']} uses of jax in installed packages resolve")]
-    for package in installed.present(*names(owners.values())):
-        stale = [
-            (place, problem) for file, place, problem in outcome.value["stale"] if owners[file] is package
-        ]
-        if stale:
-            findings.append(_stale_in(exam, package, stale))
-    return merged(findings)
+@dataclass(frozen=True)
+class _Stale:
+    """A use that does not resolve. See `sources.Use` and `probes.names.Problem`."""
+
+    file: str
+    place: str
+    kind: str
+    module: str
+    text: str
+    reached: bool
+    swallowed: bool
+    conditional: bool
+    within: str
+    called: bool
+    """Some loaded module names the function or class that it is in."""
 
 
-def _stale_in(exam: Exam, package: Package, stale: list[tuple[str, str]]) -> Finding:
-    lines = [f"{place.replace(f'{package.root}/', '', 1)}: {problem}" for place, problem in stale]
+def removed_apis(exam: Exam) -> Finding:
+    installed, links = exam.installed, sweep(exam).links
+    if not links.ok:
+        return Finding("unverified", f"the packages' names could not be resolved: {brief(links.error)}")
+    likely: dict[Package, list[_Stale]] = {}
+    unlikely: dict[Package, set[str]] = {}
+    for stale in (_Stale(**fields) for fields in links.value["stale"]):
+        user = installed.owner(stale.file)
+        if not user or not _is_mismatch(installed, user, stale):
+            continue
+        if _is_reached(exam, user, stale):
+            likely.setdefault(user, []).append(stale)
+        else:
+            unlikely.setdefault(user, set()).add(stale.place)
+    summary = f"{links.value['uses']} uses of one installed package by another were resolved"
+    if unlikely:
+        counts = some([f"{package.name} ({len(places)})" for package, places in unlikely.items()])
+        summary += f"; some fail only in code that ordinary use does not reach: {counts}"
+    return merged([Finding("pass", summary), *(_stale_in(installed, *item) for item in likely.items())])
+
+
+def _is_mismatch(installed: Installed, user: Package, stale: _Stale) -> bool:
+    """Otherwise an optional package is absent, or the fault is within one package."""
+    if stale.kind != "absent":
+        return installed.provider(stale.module) not in (None, user)
+    # As with a backport, the requirement may be declared only for older Pythons, and imported on all.
+    name = providers.python_package(stale.module).name
+    declared = any(need.name == name and "extra" not in need.marker for need in user.requirements)
+    return (declared or stale.module == "pkg_resources") and not (stale.swallowed or stale.conditional)
+
+
+def _is_reached(exam: Exam, user: Package, stale: _Stale) -> bool:
+    """Whether ordinary use of the package is likely to run into it."""
+    installed, provider = exam.installed, exam.installed.provider(stale.module)
+    # A library's real calls are better evidence than its source.
+    if not stale.reached or (stale.kind != "absent" and works(exam, user)):
+        return False
+    if not stale.called and (user not in installed.top_level or stale.within.startswith("_")):
+        return False
+    required = not provider or provider in installed.with_requirements([user])
+    if stale.swallowed:  # A `try` around a name from jax is a test of jax's version.
+        return stale.kind == "import" or (user in installed.top_level and provider not in installed.core)
+    if user in installed.top_level:
+        return not (stale.conditional and stale.kind == "keyword")
+    return required and not stale.conditional
+
+
+def _stale_in(installed: Installed, user: Package, found: list[_Stale]) -> Finding:
+    places: dict[str, list[str]] = {}
+    for stale in found:
+        text = brief(stale.text) + (", and the error is silently caught" if stale.swallowed else "")
+        places.setdefault(text, []).append(stale.place.replace(f"{user.root}/", "", 1))
+    lines = [
+        f"{where[0]}: {text}" + (f" [{len({*where})} places]" if len({*where}) > 1 else "")
+        for text, where in places.items()
+    ]
     if len(lines) > _SHOWN_PER_PACKAGE:
-        lines[_SHOWN_PER_PACKAGE:] = [f"and {len(lines) - _SHOWN_PER_PACKAGE} more in {package}"]
-    # Libraries that are developed beside jax ship opt-in features written for its next release.
-    if all(problem.startswith("jax.experimental.") for _, problem in stale) and works(exam, package):
-        return Finding(
-            "pass", "\n".join([f"{package} works, but names experimental APIs that are absent:", *lines])
-        )
-    return Finding("warn", "\n".join(lines), (package.name,), another_release(exam.installed, package))
+        lines[_SHOWN_PER_PACKAGE:] = [f"and {len(lines) - _SHOWN_PER_PACKAGE} more in {user}"]
+    finding = Finding("warn", "\n".join(lines))
+    if absent := [stale.module for stale in found if stale.kind == "absent"]:
+        return supply(installed, absent[0], [user], finding)
+    used = filter(None, (installed.provider(stale.module) for stale in found))
+    culprits = list(dict.fromkeys([user, *(package for package in used if package not in installed.core)]))
+    if found[0].kind == "import" or user in installed.core:  # Then the package that is used has to change.
+        culprits.reverse()
+    fix = another_release(installed, *culprits)
+    return unmet_first(installed, Finding("warn", finding.summary, names(culprits), fix))
 
 
 def _user_files(root: Path) -> Iterator[str]:
@@ -79,13 +129,13 @@ def scan(exam: Exam) -> Finding | None:
         return Finding("unverified", f"no Python file or notebook is in {listed(exam.options.scan)}")
     if not exam.bare_jax().ok:
         return JAX_IS_BROKEN
-    outcome = _scan(exam, files)
+    outcome = exam.run(Setting.CPU, Step("apis.scan", (tuple(files),)))[0]
     if not outcome.ok:
         return diagnose(exam, "resolving jax's names", outcome)
-    lines = [f"{place}: {problem}" for _, place, problem in outcome.value["stale"]]
+    lines = outcome.value["stale"]
     unread = [f"{file}: cannot be parsed, so it was not read" for file in outcome.value["unreadable"]]
     if lines:
         fix = f"change these lines for {exam.installed.describe('jax')}: https://docs.jax.dev/en/latest/changelog.html"
         return Finding("warn", "\n".join(lines + unread), fix=fix)
-    summary = f"{outcome.value['uses']} uses of jax in {len(files) - len(unread)} files resolve"
+    summary = f"{outcome.value['uses']} uses of jax were found in {len(files)} files, and all resolve"
     return Finding("unverified" if unread else "pass", "\n".join([summary, *unread]))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jax_doctor import known_errors
-from jax_doctor.blame import NUMPY_ABI, blame, diagnose
+from jax_doctor.blame import NUMPY_ABI, blame, diagnose, misfit
 from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import CPU_DEVICES, IMPORT_JAX, Exam, Setting, free_loopback_address
 from jax_doctor.findings import Finding, brief, jaxlib_name, listed, merged, names, plugin_fault, stack_fix
@@ -56,7 +56,7 @@ def _failed_start(exam: Exam, outcome: StepResult) -> Finding:
         return diagnose(exam, "starting jax", bare)
     if exam.plugin:
         return exam.accelerator.trouble("when jax starts, even on the CPU,", outcome)
-    return _other_plugin(exam, outcome.error)
+    return misfit(exam, outcome) or _other_plugin(exam, outcome.error)
 
 
 def _other_plugin(exam: Exam, error: str) -> Finding:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 from pathlib import Path
 
 from jax_doctor.exam import Exam
@@ -19,12 +20,15 @@ def files(exam: Exam) -> Finding:
     installed = exam.installed
     vital = installed.core + exam.accelerator.runtime
     packages = vital if exam.options.quick else installed.with_requirements(vital + installed.dependents)
+    # Hashing a whole environment takes long. Of any other package, only files that two wheels claim are read.
+    contested = set() if exam.options.quick else _contested(exam)
     findings, count = [], 0
-    for package in packages:
+    for package in packages if exam.options.quick else installed.by_name.values():
         # conda patches files after their RECORD is written.
         if (package.distribution.read_text("INSTALLER") or "").strip() == "conda":
             continue
-        recorded = [file for file in package.files if _matters(file)]
+        whole = package in packages
+        recorded = [file for file in package.files if (whole or file.path in contested) and _matters(file)]
         count += len(recorded)
         if changed := [file for file in recorded if not _intact(package.root, file, exam.options.quick)]:
             findings.append(_damage(exam, package, changed, package in vital))
@@ -32,6 +36,26 @@ def files(exam: Exam) -> Finding:
         return Finding("unverified", "no package of the stack has a RECORD to compare with")
     compared = "size" if exam.options.quick else "hash"
     return merged([Finding("pass", f"{count} files have the {compared} that their RECORD gives"), *findings])
+
+
+def _contested(exam: Exam) -> set[str]:
+    """The paths that two wheels install with different content."""
+    digests: dict[tuple[Path, str], str] = {}
+    return {
+        file.path
+        for package in exam.installed.by_name.values()
+        for file in package.files
+        if digests.setdefault((package.root, file.path), file.digest) != file.digest
+        and not _marks_namespace(package.root / file.path)
+    }
+
+
+def _marks_namespace(file: Path) -> bool:
+    """The parts of a namespace package each bring an __init__.py, and any of them will do."""
+    if file.name != "__init__.py" or not file.is_file():
+        return False
+    code = re.sub(rb'(?s:""".*?""")|#.*', b"", file.read_bytes())
+    return not code.strip() or b"extend_path" in code or b"declare_namespace" in code
 
 
 def _matters(file: Recorded) -> bool:
@@ -74,4 +98,7 @@ def _damage(exam: Exam, package: Package, changed: list[Recorded], vital: bool) 
     # Of two CUDA majors' wheels that share files, only this stack's own matters.
     foreign = package.name[-5:] in ("-cu11", "-cu12", "-cu13") and package.name[-2:] != exam.device[-2:]
     fix = exam.installed.reinstall_command(package)
+    if rivals:
+        remove = exam.installed.uninstall_command(rivals[0].name)
+        fix = f"{remove}  # or use releases that share no files\n{fix}"
     return Finding("fail" if vital and not foreign else "warn", summary, names([package, *rivals]), fix)

@@ -1,107 +1,87 @@
-"""The check that every library built on jax can be imported."""
+"""The check that the libraries built on jax, and the packages that the user asked for, can be imported."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from dataclasses import replace
 
-from jax_doctor.blame import MISSING_MODULE, NUMPY_ABI, diagnose, named_provider
-from jax_doctor.children import Step, StepResult
-from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import Finding, listed, merged, names
-from jax_doctor.packages import Installed, Package
-from jax_doctor.requirements import canonical
-
-# Importing these is no part of using a library, and may run a program.
-_NOT_LIBRARY = {"benchmarks", "bin", "doc", "docs", "example", "examples", "scripts", "setup", "tools"}
-_NOT_LIBRARY |= {"conftest", "contrib", "experimental", "google", "internal", "test", "testing", "tests"}
-
-
-@dataclass(frozen=True)
-class _Module:
-    name: str
-    package: Package
-    essential: bool
-    """The top level of a package that requires jax. Anything else may need an extra."""
-
-
-def _modules(package: Package, *, requires_jax: bool) -> list[_Module]:
-    """What a user would import: the top level, its subpackages, and the nearest subpackage named jax.
-
-    A package that can do without jax may be huge, so its other subpackages are left out.
-    """
-    paths = [PurePosixPath(path) for path in package.paths if path.endswith(".py")]
-    folders = {path.parent.parts for path in paths if path.name == "__init__.py"}
-    public = {
-        parts
-        for parts in folders | {(path.stem,) for path in paths if len(path.parts) == 1}
-        if parts
-        and all(part.isidentifier() and part[0] != "_" and part not in _NOT_LIBRARY for part in parts)
-    }
-    # A top-level package may lie in a namespace, as orbax.checkpoint does.
-    tops = {parts for parts in public if len(parts) == 1 or (len(parts) == 2 and parts[:1] not in folders)}
-    # Wheels carry stray folders too; prefer those named like the package.
-    tops = {parts for parts in tops if canonical(parts[0]) in package.name} or tops
-    # An editable install records no sources.
-    tops = tops or {(name,) for name in (package.distribution.read_text("top_level.txt") or "").split()}
-    below = {parts for parts in public if requires_jax and parts[:-1] in tops}
-    for_jax = sorted((parts for parts in public if parts[-1] == "jax"), key=lambda parts: (len(parts), parts))
-    return [
-        _Module(".".join(parts), package, requires_jax and parts in tops)
-        for parts in sorted({*tops, *below, *for_jax[:1]})
-    ]
+from jax_doctor import known_errors, providers
+from jax_doctor.blame import MISSING_LIBRARY, MISSING_MODULE, NUMPY_ABI, PROTOBUF, diagnose, named_provider
+from jax_doctor.children import StepResult
+from jax_doctor.exam import Exam
+from jax_doctor.findings import Finding, listed, merged, names, some
+from jax_doctor.packages import Installed
+from jax_doctor.results import Status
+from jax_doctor.sweep import MAX_OTHERS, Module, import_alone, libraries, others, sweep
 
 
 def imports(exam: Exam) -> Finding | None:
-    installed = exam.installed
-    modules = [
-        module
-        for package in installed.dependents + installed.optional_dependents
-        for module in _modules(package, requires_jax=package in installed.dependents)
-    ]
-    if not modules:
+    if not libraries(exam.installed):
         return None
-    steps = [Step("imports.load_unless_absent", (module.name,)) for module in modules]
-    failures: dict[tuple[str, ...], Finding] = {}
-    loaded, skipped = [], []
-    for module, outcome in zip(modules, exam.run_each(Setting.CPU, steps)):
-        if outcome.value:
-            outcome = StepResult(error=outcome.value["error"], frames=tuple(outcome.value["frames"]))
-        if outcome.ok:
+    failures: dict[tuple[object, ...], Finding] = {}
+    loaded, skipped, broken = [], [], set()
+    for module, result in sweep(exam).imported.items():
+        if module.package in broken:
+            continue
+        if not result.ok and _severity(exam, module, result):
+            result = import_alone(exam, module.name)
+        if result.ok:
             loaded.append(module.package)
-        elif _is_fault(installed, module, outcome):
-            finding = diagnose(exam, f"`import {module.name}`", outcome, module.package)
-            failures.setdefault(finding.packages, finding)
+        elif status := _severity(exam, module, result):
+            finding = replace(
+                diagnose(exam, f"`import {module.name}`", result, module.package), status=status
+            )
+            failures.setdefault((status, finding.packages[:1] or finding.summary), finding)
+            if status == "fail":
+                broken.add(module.package)
         else:
             skipped.append(module.name)
     if failures:
         return merged(list(failures.values()))
     summary = f"{len(loaded)} modules of {listed(names(loaded))} import" if loaded else "nothing was imported"
     if skipped:
-        summary += f"; skipped, as an optional dependency is missing: {listed(skipped)}"
+        summary += f"; skipped, as they are optional and do not import: {some(skipped)}"
+    if (count := len(others(exam.installed))) > MAX_OTHERS:
+        summary += f"; {count} packages that do not use jax were not imported"
     return Finding("pass" if loaded else "unverified", summary)
 
 
-def _is_fault(installed: Installed, module: _Module, outcome: StepResult) -> bool:
-    """Otherwise the import failed for want of an extra, or for a reason that is none of jax's."""
-    if outcome.died or NUMPY_ABI.search(outcome.error + outcome.log):
-        return True
-    provider = named_provider(installed, outcome.error)
-    if module.essential:
-        absent = MISSING_MODULE.search(outcome.error)
-        return bool(provider or not absent or not _may_lack(installed, module.package, absent[1]))
-    if module.package in installed.dependents:
-        lacks_something = outcome.error.startswith(("ImportError", "ModuleNotFoundError"))
-        return not (lacks_something and provider in (None, module.package))
-    innermost = installed.owner(outcome.frames[-1]) if outcome.frames else None
-    return any(package in installed.core + installed.dependents for package in (provider, innermost))
+def _severity(exam: Exam, module: Module, result: StepResult) -> Status | None:
+    """None if the import failed for lack of an extra, or for a reason that no package's version explains."""
+    installed, package = exam.installed, module.package
+    requires_jax, asked_for = package in installed.dependents, package in installed.top_level
+    provider = named_provider(installed, result.error)
+    if (
+        (absent := MISSING_MODULE.search(result.error))
+        and not provider
+        and not NUMPY_ABI.search(result.error)
+    ):
+        if not module.is_top or _may_lack(installed, module, absent[1]):
+            return None
+        return "fail" if requires_jax else "warn"
+    if library := MISSING_LIBRARY.search(result.error):
+        if providers.NVIDIA_LIBRARY.match(library[1]):  # The driver is only on a host with a GPU.
+            return None
+        return "fail" if module.is_top and (requires_jax or asked_for) else "warn"
+    if module.is_top and requires_jax:
+        return "fail"
+    if "circular import" in result.error:
+        return None
+    innermost = installed.owner(result.frames[-1]) if result.frames else None
+    about_jax = any(
+        each in installed.core + installed.dependents for each in {provider, innermost} - {package}
+    )
+    mismatch = provider not in (None, package) or NUMPY_ABI.search(result.error + result.log)
+    known = PROTOBUF.search(result.error) or known_errors.recognise(exam, result.error)
+    if not (result.died or about_jax or mismatch or known):
+        lacks_something = result.error.startswith(("ImportError", "ModuleNotFoundError"))
+        return "warn" if requires_jax and asked_for and not lacks_something else None
+    # If another library used this module, that library's own import would fail too.
+    return "fail" if asked_for or (about_jax and not requires_jax) else "warn"
 
 
-def _may_lack(installed: Installed, package: Package, module: str) -> bool:
-    """Whether the package offers the module as an extra, or is itself only another's unused requirement.
-
-    If it is used, importing the package that requires it fails too.
-    """
-    extras = {need.name for need in package.requirements if "extra" in need.marker}
-    required = {need.name for other in installed.dependents for need in other.needs()}
-    return canonical(module) in extras or package.name in required
+def _may_lack(installed: Installed, module: Module, absent: str) -> bool:
+    """Whether the absent module is one of the package's extras, or nothing may ever import the package."""
+    package, name = module.package, providers.python_package(absent).name
+    if any(need.name == name and "extra" in need.marker for need in package.requirements):
+        return all(need.name != name for need in package.needs())
+    return package not in installed.top_level

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from jax_doctor.accelerators.base import Accelerator
-from jax_doctor.blame import diagnose
+from jax_doctor.blame import diagnose, misfit
 from jax_doctor.checks.backend import default_backend
 from jax_doctor.checks.surroundings import hostname_resolves
 from jax_doctor.children import Step, StepResult
@@ -27,7 +27,7 @@ def _cpu_runs(exam: Exam) -> list[StepResult]:
 
 
 def _wrong_numbers(exam: Exam, summary: str, *, on_device: bool = False) -> Finding:
-    fix = f"unset XLA_FLAGS; {stack_fix(exam)} --force-reinstall"
+    fix = f"unset XLA_FLAGS; {stack_fix(exam, again=True)}"
     return Finding("fail", summary, (names(exam.plugin) if on_device else ()) or ("jaxlib",), fix)
 
 
@@ -36,7 +36,9 @@ def _compare(exam: Exam, where: str, outcome: StepResult, *, on_device: bool = F
     reference = _cpu_runs(exam)[0]
     for run in (reference, outcome):
         if not run.ok:
-            return diagnose(exam, "training" if run is reference else f"training {where}", run)
+            return misfit(exam, run) or diagnose(
+                exam, "training" if run is reference else f"training {where}", run
+            )
     losses, expected = outcome.value["losses"], reference.value["losses"]
     where = f"{where} (data x fsdp x tensor = {outcome.value['mesh']})"
     course = f"from {losses[0]:.3f} to {losses[-1]:.3f}"
@@ -91,7 +93,9 @@ def _compiler(exam: Exam, target: Target) -> Accelerator:
 
 
 def compile_trouble(exam: Exam, target: Target, outcome: StepResult) -> Finding:
-    return _compiler(exam, target).compile_trouble(f"to compile for {target.description}", outcome)
+    return misfit(exam, outcome) or _compiler(exam, target).compile_trouble(
+        f"to compile for {target.description}", outcome
+    )
 
 
 def on_device(exam: Exam) -> Finding:
@@ -114,7 +118,7 @@ def on_device(exam: Exam) -> Finding:
 def gradient_accumulation(exam: Exam) -> Finding:
     outcome = exam.run(Setting.CPU, Step("training.accumulation_errors"))[0]
     if not outcome.ok:
-        return diagnose(exam, "accumulating gradients", outcome)
+        return misfit(exam, outcome) or diagnose(exam, "accumulating gradients", outcome)
     subject = "gradients accumulated over rematerialised microbatches"
     for devices, error in outcome.value.items():
         if not error <= _TOLERANCE:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from jax_doctor.exam import Exam
-from jax_doctor.findings import Finding, listed, merged, names, rival_plugins, stack_fix
+from jax_doctor.exam import OLDEST_JAX, Exam
+from jax_doctor.findings import Finding, listed, merged, names, rival_plugins, some, stack_fix
 from jax_doctor.packages import Package
 from jax_doctor.requirements import Requirement, canonical, release
+from jax_doctor.results import Status
 
-_OLDEST_JAX = "0.4.28"
 _LOCKED = re.compile(
     r"^([A-Za-z0-9][\w.-]*)(?:\[[^]]*\])?\s*(?:==\s*([^\s;\\]+)|@\s*\S+)\s*(?:;([^\\#\n]*))?", re.M
 )
@@ -26,8 +26,8 @@ def versions(exam: Exam) -> Finding:
         return Finding("fail", f"{listed(missing)}: not installed for this interpreter", missing, fix)
     faults = [*_jaxlib(exam, jax, jaxlib), *_rivals(exam, jax), *_leftovers(exam)]
     faults += exam.accelerator.version_faults(jax, jaxlib)
-    if release(jax.version) < release(_OLDEST_JAX):
-        faults.append(Finding("unverified", f"the checks are written for jax {_OLDEST_JAX} and later"))
+    if release(jax.version) < release(OLDEST_JAX):
+        faults.append(Finding("unverified", f"the checks are written for jax {OLDEST_JAX} and later"))
     return merged([Finding("pass", f"{listed(installed.core)} match each other"), *faults])
 
 
@@ -68,9 +68,8 @@ def requirements(exam: Exam) -> Finding:
     checked = installed.present("jax", "jaxlib") + installed.dependents
     findings = [Finding("pass", f"the declared requirements of {len(checked)} packages are met")]
     for package in checked:
-        for need in package.needs():
-            found = installed.get(need.name)
-            if (found and need.allows(found.version)) or (package.name, need.name) == ("jax", "jaxlib"):
+        for need, found in installed.unmet(package):
+            if (package.name, need.name) == ("jax", "jaxlib"):
                 continue
             summary = f"{package} needs {need}, but {found or 'none'} is installed"
             if found in installed.core:  # Moving jax would leave its plugins mismatched.
@@ -78,8 +77,8 @@ def requirements(exam: Exam) -> Finding:
                 findings.append(Finding("warn", summary, (package.name,), fix))
             else:
                 fix = installed.install_command(str(need))
-                vital = package in installed.core
-                findings.append(Finding("fail" if vital else "warn", summary, (need.name,), fix))
+                status: Status = "fail" if package in installed.core else "warn"
+                findings.append(Finding(status, summary, (need.name,), fix, () if found else (str(need),)))
     return merged(findings) if checked else Finding("unverified", "jax is not installed")
 
 
@@ -104,13 +103,10 @@ def lock_drift(exam: Exam) -> Finding | None:
             changes[name] = f"{name} {locked[name] or '(a URL)'} -> {found.version if found else 'removed'}"
     if not changes:
         return Finding("pass", f"all {len(locked)} locked packages are at their locked versions")
-    shown = list(changes.values())
-    if len(shown) > _MAX_DRIFT:
-        shown[_MAX_DRIFT:] = [f"{len(shown) - _MAX_DRIFT} more"]
     pins = [f"{name}=={locked[name]}" for name in changes if locked[name]]
     return Finding(
         "fail" if core & changes.keys() else "warn",
-        f"changed since the image was checked: {listed(shown)}",
+        f"changed since the image was checked: {some(list(changes.values()), _MAX_DRIFT)}",
         tuple(changes),
         installed.install_command("--no-deps", *pins) if pins else "install them again from the lock's URLs",
     )

@@ -15,6 +15,8 @@ from typing import Any
 from jax_doctor.probes import jax_internals
 
 _PR_SET_PDEATHSIG = 1
+# jax attaches these as the cause, but they only repeat the error with another stack.
+_JAX_TRACES = ("JaxStackTraceBeforeTransformation", "UnfilteredStackTrace")
 _MAX_ERROR = 20_000
 
 
@@ -52,6 +54,8 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     """The error with its root cause, since libraries wrap errors from lazy imports and from threads."""
     chain = [error]
     while (cause := chain[-1].__cause__) and cause not in chain:
+        if type(cause).__name__ in _JAX_TRACES:
+            break
         chain.append(cause)
     frames = [
         frame.f_code.co_filename for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)

@@ -12,10 +12,10 @@ def load(module: str) -> None:
     importlib.import_module(module)
 
 
-def load_unless_absent(module: str) -> dict[str, Any] | None:
-    """Returns the error for an absent module, which is common and does not call for a fresh process."""
+def attempt(module: str) -> dict[str, Any] | None:
+    """Returns the error, so that the process can go on to the next module."""
     try:
         load(module)
-    except ModuleNotFoundError as error:
+    except BaseException as error:  # A library may call sys.exit() while it is imported.
         return describe_error(error)
     return None
