@@ -11,7 +11,7 @@ WITH_STACKS := set -f; exec $(JAXSTACK)
 NEEDS_STACK = $(if $(STACK),,$(error name a stack, as in `make $@ STACK=jax0.7.0-cpu`; `make list` shows them))
 
 .DEFAULT_GOAL := help
-.PHONY: help setup list image test-image push lock render test test-matrix lint bench conda-pins room
+.PHONY: help setup list image test-image push lock render test test-matrix lint bench conda-pins workflows room
 
 help: ## show this list
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -57,8 +57,11 @@ bench: $(DEV) ## time jaxstack beside Docker and the fastest pipeline
 	@scripts/system-tools.sh test
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
-conda-pins: $(READY) ## pin today's CPython, crane and cosign
+conda-pins: $(READY) ## pin today's CPython and the host's tools from conda-forge
 	$(BIN)/python -m jaxstack.conda
+
+workflows: $(READY) ## write .github's jaxstack-* files from templates/ci
+	$(BIN)/python -m jaxstack.api.ci
 
 room: # for CI: empty the folders mounted under SPARE=..., a hosted runner's unused toolchains
 	@test "$$GITHUB_ACTIONS" = true || { echo "this deletes files, and is only for GitHub's runners" >&2; exit 1; }

@@ -17,6 +17,9 @@ if [ "$1" = build ]; then
     "$2" -c 'import ensurepip' 2> /dev/null || missing="$missing python3-venv"
 else
     need dockerd docker.io
+    # From Debian 13 on, the command is a package of its own, which docker.io only recommends.
+    release=$(. /etc/os-release && echo "$ID ${VERSION_ID:-}")
+    case $release in "debian 11" | "debian 12" | ubuntu*) ;; *) need docker docker-cli ;; esac
     for program in docker-registry skopeo umoci git gcc zstd openssl chromium; do need $program $program; done
     need htpasswd apache2-utils
     need ip iproute2
@@ -31,9 +34,8 @@ if [ "$(id -u)" = 0 ] && command -v apt-get > /dev/null; then
         echo "$log" >&2
         exit 1
     }
-elif [ "$1" = build ] && docker version > /dev/null 2>&1; then
-    echo "missing$missing: jaxstack will use Docker instead" >&2
-else
+elif [ "$1" = test ] || [ "${missing%python3-venv}" != "$missing" ]; then
+    # A build does without the other tools: it fetches its own, or uses Docker.
     echo "Missing:$missing. On Debian, run: sudo apt-get install$missing" >&2
     [ "$1" = build ]
 fi

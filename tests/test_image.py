@@ -24,7 +24,8 @@ def test_the_real_stack_passes_and_its_report_is_reused(shipped):
     states = {
         state["name"]: (state["lock"], state["checks"]) for state in shipped.json("list", "jax0.7.0-?pu")
     }
-    assert states == {REAL: ("current", "pass"), "jax0.7.0-tpu": ("missing", None)}
+    tpu = "current" if (shipped.root / "images/jax0.7.0-tpu/requirements.txt").exists() else "missing"
+    assert states == {REAL: ("current", "pass"), "jax0.7.0-tpu": (tpu, None)}
 
 
 def test_an_image_whose_jax_is_broken_fails(tiny):

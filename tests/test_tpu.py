@@ -29,6 +29,9 @@ def real_index(tmp_path):
 def starter(tmp_path, cache, real_index):
     folder = Folder(tmp_path / "project", cache, real_index)
     folder.run("init")
+    # A repository whose index serves libtpu ships this lock, with the real wheel's hashes.
+    (folder.root / "images" / STACK / "requirements.txt").unlink(missing_ok=True)
+    folder.run("render", STACK)
     return folder
 
 

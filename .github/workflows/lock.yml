@@ -18,7 +18,7 @@ jobs:
     timeout-minutes: 120
     container:
       image: python:3.12-trixie
-      options: --privileged
+      options: --privileged --init
       volumes: [/tmp, "/usr/local/lib/android:/spare/android", "/usr/share/dotnet:/spare/dotnet", "/usr/local/.ghcup:/spare/ghc"]
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

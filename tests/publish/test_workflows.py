@@ -1,7 +1,9 @@
 """The workflows: their form, the stacks that they choose, and their steps run as they are written."""
 
 import json
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,14 +14,26 @@ import yaml
 from publish.gateway import PASSWORD
 from publish.places import APP, WORKLOAD
 
+from jaxstack.api import ci
+from jaxstack.host import atomic
 from support.project import CHECKOUT, TINY
 
 GITHUB = CHECKOUT / ".github"
 WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in GITHUB.glob("workflows/*.yml")}
-BUILD = yaml.safe_load((GITHUB / "actions/build/action.yml").read_text())["runs"]["steps"]
 JOBS = {f"{name}/{job}": each for name, flow in WORKFLOWS.items() for job, each in flow["jobs"].items()}
-STEPS = [*BUILD, *(step for job in JOBS.values() for step in job.get("steps", ()))]
 CPU = "jax1.0.0-cpu"
+
+
+def steps_in(github):
+    for path in github.rglob("*.yml"):
+        document = yaml.safe_load(path.read_text())
+        for job in document.get("jobs", {"": document.get("runs")}).values():
+            yield from job.get("steps", ())
+
+
+def add_workflows(folder):
+    for path, content in ci.github_files(folder).items():
+        atomic.write(folder / path, content)
 
 
 def commit(folder):
@@ -31,28 +45,47 @@ def test_actionlint_finds_nothing_and_can_find_something(tool, tmp_path):
     shutil.copytree(GITHUB, tmp_path / ".github")
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     assert subprocess.run([tool("actionlint")], cwd=tmp_path).returncode == 0
-    path = tmp_path / ".github/workflows/publish.yml"
+    path = tmp_path / ".github/workflows/jaxstack-publish.yml"
     path.write_text(path.read_text().replace("outputs.stacks", "outputs.stack"))
     assert subprocess.run([tool("actionlint")], cwd=tmp_path, capture_output=True).returncode == 1
 
 
-def test_a_step_is_one_command_or_a_pinned_action():
-    for step in STEPS:
-        if "run" in step:
-            assert re.fullmatch(r'(make|\.venv/bin/jaxstack)( [\w"$=/-]+)+( >> "\$GITHUB_\w+")?', step["run"])
-        else:
-            assert re.fullmatch(r"\./.*|.*@[0-9a-f]{40}", step["uses"])
+def test_our_workflows_are_the_generated_ones():
+    """Change templates/ci, then run `make workflows`."""
+    ours = [path for path in GITHUB.rglob("*.yml") if "jaxstack-" in str(path.relative_to(GITHUB))]
+    assert {path.relative_to(CHECKOUT): path.read_bytes() for path in ours} == ci.own_files()
 
 
-def test_only_main_publishes_and_only_two_jobs_may_write():
+def test_a_users_workflows_fit_their_repository(tool, tmp_path):
+    subprocess.run(["git", "init", "-q", "-b", "trunk", tmp_path], check=True)
+    (tmp_path / ".gitmodules").touch()
+    (folder := tmp_path / "it's here").mkdir()
+    add_workflows(folder)
+    assert subprocess.run([tool("actionlint")], cwd=tmp_path).returncode == 0
+    text = (tmp_path / ".github/workflows/jaxstack-publish.yml").read_text()
+    assert '"trunk"' in text
+    assert "submodules: recursive" in text
+    (push,) = (step["run"] for step in steps_in(tmp_path / ".github") if " push " in step.get("run", ""))
+    assert shlex.split(push)[:4] == ["jaxstack", "--file", "it's here/stacks.yaml", "push"]
+
+
+def test_actions_are_pinned_and_no_expression_is_pasted_into_a_command():
+    for step in steps_in(GITHUB):
+        assert (
+            "${{" not in step["run"]
+            if "run" in step
+            else re.fullmatch(r"\./.*|.*@[0-9a-f]{40}", step["uses"])
+        )
+
+
+def test_only_the_default_branch_publishes_and_only_two_jobs_may_write():
     assert all("write" not in flow["permissions"].values() for flow in WORKFLOWS.values())
     writers = {name for name, job in JOBS.items() if "write" in job.get("permissions", {}).values()}
-    assert writers == {"publish/publish", "lock/propose"}
+    assert writers == {"jaxstack-publish/publish", "lock/propose"}
     assert not [step for step in JOBS["lock/propose"]["steps"] if "run" in step]
-    assert JOBS["publish/publish"]["needs"] == "plan"
-    assert JOBS["publish/plan"]["if"].startswith("github.ref == 'refs/heads/main' && ")
-    order = [step.get("uses", "").partition("@")[0] for step in JOBS["publish/publish"]["steps"]]
-    assert order.index("./.github/actions/build") < order.index("google-github-actions/auth")
+    assert JOBS["jaxstack-publish/publish"]["needs"] == "plan"
+    condition = JOBS["jaxstack-publish/plan"]["if"]
+    assert condition.startswith("github.ref_name == github.event.repository.default_branch && ")
 
 
 def test_a_change_touches_only_the_stacks_that_it_feeds(app):
@@ -90,32 +123,63 @@ def test_a_change_touches_only_the_stacks_that_it_feeds(app):
 
 @pytest.fixture
 def runner(app, tmp_path):
-    """Runs a step's command in `app`, with this checkout's Makefile and this environment as its .venv."""
-    for name in ("Makefile", "pyproject.toml"):
-        shutil.copy(CHECKOUT / name, app.root)
-    (app.root / ".venv").mkdir()
-    (app.root / ".venv/bin").symlink_to(Path(sys.executable).parent)
-    (app.root / ".venv/.ready").touch()
-    files = {name: str(tmp_path / name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
+    """Runs in `app` the step that holds a word, with this environment's jaxstack on PATH."""
+    files = {name: str(tmp_path / name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "GITHUB_PATH")}
     inherited = {name: value for name, value in app.env.items() if not name.startswith(("MAKE", "ARGS"))}
+    inherited["PATH"] = f"{Path(sys.executable).parent}:{inherited['PATH']}"
 
     def run(word, *, status=0, **env):
-        (script,) = {step["run"] for step in STEPS if word in step.get("run", "")}
+        (script,) = {step["run"] for step in steps_in(app.root / ".github") if word in step.get("run", "")}
         command = ["bash", "-ec", script.replace("/spare", str(tmp_path / "spare"))]
         result = subprocess.run(
             command, cwd=app.root, env=inherited | files | env, capture_output=True, text=True
         )
         assert result.returncode == status, result.stdout + result.stderr
-        return "".join(Path(path).read_text() for path in files.values() if Path(path).exists())
+        written = "".join(Path(path).read_text() for path in files.values() if Path(path).exists())
+        return result.stdout if status else written
 
     return run
 
 
-def test_the_steps_take_a_change_to_the_registry(app, remote, runner, tmp_path):
+def test_a_users_steps_take_a_change_to_the_registry(app, remote, runner, tmp_path):
     app.run("render")
+    add_workflows(app.root)
     commit(app)
     app.edit()
+    assert "Set the repository variable JAXSTACK_SOURCE" in runner("pip", SOURCE="", status=1)
     assert runner("changed", SINCE="HEAD") == f"stacks={json.dumps([APP])}\n"
+
+    (tmp_path / "spare/dotnet/sdk").mkdir(parents=True)
+    runner("-delete")
+    assert list((tmp_path / "spare/dotnet").iterdir()) == []
+
+    remote.log_in(None)
+    runner("login", status=2)
+    runner("login", JAXSTACK_REGISTRY_PASSWORD=PASSWORD)
+    runner("build", STACK=APP, OPTIONS="--no-test")
+    digest = app.judge().digest
+    assert digest[7:19] in runner("report", STACK=APP)
+    published = runner("push", STACK=APP, JAXSTACK_SIGNING_KEY="")
+    assert published.endswith(f"\n{remote.name}:{APP}-rev1@{digest}\n")
+
+
+@pytest.mark.matrix
+def test_the_setup_step_installs_jaxstack_outside_the_checkout(app, runner, tmp_path):
+    add_workflows(app.root)
+    index = {name: os.environ.get(name, "") for name in ("PIP_INDEX_URL", "PIP_CONFIG_FILE", "PIP_CERT")}
+    settings = {"RUNNER_TEMP": str(tmp_path), "GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig")}
+    folder = runner("pip", SOURCE=str(CHECKOUT), **index, **settings).strip()
+    subprocess.run([f"{folder}/jaxstack", "init", "--shipped", "--ci=github", tmp_path / "new"], check=True)
+    assert (tmp_path / "new/.github/workflows/jaxstack-check.yml").exists()
+
+
+def test_our_lock_steps_write_what_is_missing(app, runner, tmp_path):
+    for name in ("Makefile", "pyproject.toml"):
+        shutil.copy(CHECKOUT / name, app.root)
+    shutil.copytree(GITHUB, app.root / ".github")
+    (app.root / ".venv").mkdir()
+    (app.root / ".venv/bin").symlink_to(Path(sys.executable).parent)
+    (app.root / ".venv/.ready").touch()
 
     (tmp_path / "spare/dotnet/sdk").mkdir(parents=True)
     runner("make room", status=2, GITHUB_ACTIONS="")
@@ -123,18 +187,6 @@ def test_the_steps_take_a_change_to_the_registry(app, remote, runner, tmp_path):
     runner("make room", GITHUB_ACTIONS="true")
     assert list((tmp_path / "spare/dotnet").iterdir()) == []
 
-    runner("make image", STACK=APP, ARGS="--locked --no-test")
-    digest = app.judge().digest
-    assert digest[7:19] in runner("report", STACK=APP)
-    remote.log_in(None)
-    runner("login", status=2)
-    runner("login", JAXSTACK_REGISTRY_PASSWORD=PASSWORD)
-    assert runner("make push", STACK=APP, JAXSTACK_SIGNING_KEY="").endswith(
-        f"\n{remote.name}:{APP}-rev1@{digest}\n"
-    )
-
-
-def test_the_lock_steps_write_what_is_missing(app, runner):
     app.matrix(TINY.replace("[cpu]", "[cpu, cuda12]"))
     runner("make lock")
     assert "jax-cuda12-plugin" in app.pins("jax1.0.0-cuda12")

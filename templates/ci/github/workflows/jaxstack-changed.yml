@@ -1,4 +1,5 @@
-name: changed
+[% from "parts.j2" import checkout with context %]
+name: changed stacks
 
 on:
   workflow_call:
@@ -21,10 +22,8 @@ jobs:
     outputs:
       stacks: ${{ steps.changed.outputs.stacks }}
     steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with: {fetch-depth: 0, persist-credentials: false}
-      - run: make setup
+[[ checkout(", fetch-depth: 0") ]]
       - id: changed
-        run: .venv/bin/jaxstack changed --since "$SINCE" --github >> "$GITHUB_OUTPUT"
+        run: [[ jaxstack ]] changed --since "$SINCE" --github >> "$GITHUB_OUTPUT"
         env:
           SINCE: ${{ inputs.since }}

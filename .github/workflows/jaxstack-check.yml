@@ -1,4 +1,4 @@
-name: pull request
+name: check images
 
 on: pull_request
 
@@ -6,25 +6,12 @@ permissions:
   contents: read
 
 concurrency:
-  group: pull-request-${{ github.ref }}
+  group: jaxstack-check-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
-  test:
-    runs-on: ubuntu-24.04
-    timeout-minutes: 60
-    container:
-      image: python:3.12-trixie
-      options: --privileged
-      volumes: [/tmp, "/usr/local/lib/android:/spare/android", "/usr/share/dotnet:/spare/dotnet", "/usr/local/.ghcup:/spare/ghc"]
-    steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with: {persist-credentials: false}
-      - run: make room SPARE=/spare
-      - run: make test
-
   plan:
-    uses: ./.github/workflows/changed.yml
+    uses: ./.github/workflows/jaxstack-changed.yml
     with:
       since: ${{ github.event.pull_request.base.sha }}
 
@@ -37,14 +24,18 @@ jobs:
         stack: ${{ fromJSON(needs.plan.outputs.stacks) }}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    # Ubuntu's runners restrict the namespaces that the sandbox needs. /spare is deleted to make room.
     container:
       image: python:3.12-trixie
-      options: --privileged
+      options: --privileged --init
       volumes: [/tmp, "/usr/local/lib/android:/spare/android", "/usr/share/dotnet:/spare/dotnet", "/usr/local/.ghcup:/spare/ghc"]
     env:
       STACK: ${{ matrix.stack }}
-      ARGS: --locked
+      JAXSTACK_REGISTRY: ${{ vars.REGISTRY }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
-      - uses: ./.github/actions/build
+      - uses: ./.github/actions/jaxstack-setup
+        with:
+          source: .
+      - uses: ./.github/actions/jaxstack-build
