@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from jaxstack.cache import SCRATCH
 from jaxstack.oci import unpack
 from support.index import Index
 from support.project import JAXSTACK, TINY, Folder
@@ -95,7 +96,7 @@ def test_a_build_killed_anywhere_leaves_whole_files_and_finishes_next_time(cold,
         child.communicate()
         assert all(path.read_bytes() == content for path, content in whole.items() if path.exists())
         assert folder.image(CPU) == image
-    assert not (folder.cache / "scratch").exists()
+    assert not (folder.cache / SCRATCH).exists()
 
 
 def test_four_builds_at_once_with_prune_running(cold):

@@ -13,17 +13,13 @@ from jaxstack.host import atomic, process
 
 def prune(max_size: str) -> tuple[int, int]:
     """Shrink the cache, and return its size before and after."""
-    from jaxstack.base.bases import BASES
     from jaxstack.cache import prune as pruning
-    from jaxstack.engines.build import BUILDS
-    from jaxstack.engines.filelayers import FILE_LAYERS
+    from jaxstack.oci.model import EPOCH
     from jaxstack.runtime import docker
-    from jaxstack.search.operands import PULLED
-    from jaxstack.wheels.layers import WHEEL_LAYERS
 
     cache, limit = Cache.from_environment(), pruning.parse_size(max_size)
     with cache.in_use(alone=True):
-        sizes = pruning.prune(cache, limit, [BASES, BUILDS, FILE_LAYERS, PULLED, WHEEL_LAYERS])
+        sizes = pruning.prune(cache, limit, EPOCH)
         docker.drop_working_images()
     return sizes
 

@@ -1,64 +1,84 @@
-"""The cache that all stacks share. Entries appear by rename, so they are whole or absent."""
+"""The cache that all stacks share. An entry appears by rename, so it is either complete or absent."""
 
 import fcntl
-import hashlib
-import json
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
+from jaxstack.cache import records
+from jaxstack.cache.records import Notes, Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, progress
 
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+__all__ = ["Cache", "Table", "Team", "Trace", "key_of", "tracing"]
 
 T = TypeVar("T")
 _MARKER = "jaxstack-cache"
-FOLDERS = ("blobs", "conda", "downloads", "locks", "records", "scratch", "tools", "unpacked")
+SCRATCH = "jaxstack-scratch"
+"""The only folder that is deleted with all that it holds, so it has a name that no user would pick."""
+_FOLDERS = ("blobs", "conda", "downloads", "locks", "records", "tools", "unpacked")
 
 
-def key_of(*parts: object) -> str:
-    """A name for whatever is made from `parts`."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+class Team(Protocol):
+    """Records and blobs that other machines have published."""
+
+    def trusts(self, source: str) -> bool:
+        """Whether records that `source` vouched for may be used."""
+
+    def offers(self, table: Table[T], key: str) -> Iterator[tuple[T, str]]:
+        """The published records under `key`, best first, each with its source."""
+
+    def locate(self, digest: str) -> str | None:
+        """The repository from which a blob can be fetched, if one is known."""
+
+    def fetch(self, digest: str, size: int, path: Path) -> None:
+        """Download a blob and check its digest. CorruptCacheError if that fails."""
+
+    def reject(self, digest: str) -> None:
+        """Offer no more records that refer to this blob."""
 
 
-@dataclass(frozen=True)
-class Table(Generic[T]):
-    """One kind of record. A record that does not fit the type counts as absent."""
+@dataclass
+class Trace:
+    """The records that some work used, and the sources of those that came from a registry."""
 
-    name: str
-    type: type[T]
-    blobs: Callable[[T], Iterable[str]] = lambda record: ()
-    """The digests of the blobs that a record refers to. `prune` keeps them as long as the record."""
+    uses: set[str] = field(default_factory=set)
+    sources: set[str] = field(default_factory=set)
 
-    @cached_property
-    def _adapter(self) -> "TypeAdapter[T]":
-        from pydantic import TypeAdapter
 
-        return TypeAdapter(self.type)
+_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
-    def encode(self, record: T) -> bytes:
-        text = self._adapter.dump_json(record)
-        return hashlib.sha256(text).hexdigest().encode() + b"\n" + text
 
-    def decode(self, content: bytes) -> T | None:
-        checksum, _, text = content.partition(b"\n")
-        with suppress(ValueError):
-            if hashlib.sha256(text).hexdigest().encode() == checksum:
-                return self._adapter.validate_json(text)
-        return None
+@contextmanager
+def tracing() -> Iterator[Trace]:
+    """Collect the records that the block uses, also in the threads that it starts."""
+    token = _trace.set(trace := Trace())
+    try:
+        yield trace
+    finally:
+        _trace.reset(token)
+
+
+def _note(table: Table[T], key: str, notes: Notes) -> None:
+    if (trace := _trace.get()) and (table.shared or notes.uses):
+        trace.uses.add(f"{table.name}/{key}")
+        trace.sources.update(notes.sources)
+
+
+def _any(_: object) -> bool:
+    return True
 
 
 @dataclass(frozen=True)
 class Cache:
     root: Path
+    team: Team | None = field(default=None, compare=False)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -73,33 +93,74 @@ class Cache:
             path.mkdir(exist_ok=True)
         return path
 
-    def get(self, table: Table[T], key: str) -> T | None:
-        """The record stored under `key`, or None if it is absent or damaged."""
-        path = self.root / "records" / table.name / key
-        try:
-            os.utime(path)
-            return table.decode(path.read_bytes())
-        except FileNotFoundError:
-            return None
+    def record_path(self, name: str) -> Path:
+        """The file of the record TABLE/KEY."""
+        return self.root / "records" / name
 
-    def put(self, table: Table[T], key: str, record: T) -> T:
-        atomic.write(self.folder("records") / table.name / key, table.encode(record))
+    def get(self, table: Table[T], key: str, usable: Callable[[T], bool] = _any) -> T | None:
+        """The record that this machine holds under `key`; None if it is absent, damaged or not `usable`."""
+        if not (found := records.read(path := self.record_path(f"{table.name}/{key}"))):
+            return None
+        notes, text = found
+        if self.team and not all(map(self.team.trusts, notes.sources)):
+            return None
+        if (record := table.decode(text)) is None or not usable(record):
+            return None
+        with suppress(FileNotFoundError):
+            os.utime(path)
+        _note(table, key, notes)
         return record
+
+    def find(self, table: Table[T], key: str, usable: Callable[[T], bool] = _any) -> T | None:
+        """Like `get`, but a record of a shared table may also come from the team's registry."""
+        if (record := self.get(table, key, usable)) is None and table.shared and self.team:
+            for offered, source in self.team.offers(table, key):
+                if usable(offered):
+                    return self.put(table, key, offered, Trace(sources={source}))
+        return record
+
+    def put(self, table: Table[T], key: str, record: T, made_from: Trace | None = None) -> T:
+        trace = made_from or Trace()
+        notes = Notes(list(table.blobs(record)), sorted(trace.uses), sorted(trace.sources))
+        atomic.write(self.folder("records") / table.name / key, records.pack(notes, table.encode(record)))
+        _note(table, key, notes)
+        return record
+
+    def forget(self, table: Table[T], key: str) -> None:
+        self.record_path(f"{table.name}/{key}").unlink(missing_ok=True)
 
     def get_or_make(
-        self, table: Table[T], key: str, make: Callable[[], T], usable: Callable[[T], bool] = lambda _: True
+        self,
+        table: Table[T],
+        key: str,
+        make: Callable[[], T],
+        usable: Callable[[T], bool] = _any,
+        *,
+        ask_team: bool = True,
     ) -> T:
-        """The stored record if it is `usable`, or else a new one, which only one process makes."""
-        if (record := self.get(table, key)) is None or not usable(record):
+        """A `usable` record from the cache or the registry, or else a new one, which one process makes."""
+        if (record := self.get(table, key, usable)) is None:
             with self.making(key_of(table.name, key)):
-                if (record := self.get(table, key)) is None or not usable(record):
-                    record = self.put(table, key, make())
+                if (record := (self.find if ask_team else self.get)(table, key, usable)) is None:
+                    with tracing() as trace:
+                        record = make()
+                    self.put(table, key, record, trace)
         return record
+
+    def used_by(self, names: Iterable[str]) -> dict[str, tuple[str, Notes]]:
+        """The checksum and notes of these records, and of all that they were made from."""
+        found: dict[str, tuple[str, Notes]] = {}
+        pending = list(names)
+        while pending:
+            if (name := pending.pop()) not in found and (heading := records.heading(self.record_path(name))):
+                found[name] = heading
+                pending += heading[1].uses
+        return found
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A private folder on the cache's file system, removed afterwards."""
-        with tempfile.TemporaryDirectory(dir=self.folder("scratch"), ignore_cleanup_errors=True) as name:
+        with tempfile.TemporaryDirectory(dir=self.folder(SCRATCH), ignore_cleanup_errors=True) as name:
             yield Path(name)
 
     @contextmanager
@@ -111,11 +172,11 @@ class Cache:
 
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
-        """Hold the cache. Any number of builds share it; whoever deletes from it waits to be alone."""
+        """Hold the cache. Any number of builds share it; a process that deletes from it waits to be alone."""
         marker = self.root / _MARKER
-        # Sub-folders get emptied, so a folder such as ~/data must not be taken for a cache.
-        taken = [name for name in FOLDERS if (self.root / name).exists()]
-        # CI restores only some of the folders, without the marker.
+        # The cache's files should not be mixed into folders that the user has, such as ~/data/downloads.
+        taken = [name for name in _FOLDERS if (self.root / name).exists()]
+        # CI may restore only some of the folders, without the marker.
         if taken and not marker.exists() and not (self.root / "records/bases").exists():
             raise InputError(
                 f"{self.root} has a `{taken[0]}` that is not jaxstack's. Set JAXSTACK_CACHE elsewhere."
@@ -131,7 +192,7 @@ class Cache:
             try:
                 yield
             finally:
-                # The last user out clears what killed processes left behind.
+                # The last process to leave deletes what killed processes left behind.
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(self.root / "scratch", ignore_errors=True)
+                    shutil.rmtree(self.root / SCRATCH, ignore_errors=True)

@@ -16,6 +16,10 @@ def copied(store: Store, spec: ImageSpec) -> list[Layer]:
     return [of(store, spec, spec.copied, "copied files")] if spec.copied else []
 
 
+def is_copied(layer: Layer) -> bool:
+    return layer.comment.startswith("copied files")
+
+
 def of(store: Store, spec: ImageSpec, files: Iterable[File], comment: str) -> Layer:
     listed = sorted(files, key=lambda file: file.path)
 

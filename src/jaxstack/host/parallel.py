@@ -2,8 +2,9 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any, TypeVar
@@ -55,7 +56,7 @@ class Slots:
 
     @contextmanager
     def taken(self, weight: int) -> Iterator[None]:
-        """The heaviest work that waits goes first, so that no long piece is left to run alone at the end."""
+        """The heaviest work that waits goes first, so that no long task runs alone at the end."""
         with self._changed:
             self._waiting.append(weight)
             self._changed.wait_for(lambda: self._free and weight == max(self._waiting))
@@ -75,3 +76,30 @@ def checkpoint() -> None:
     for event in getattr(_thread, "abandoned", ()):
         if event.is_set():
             raise CancelledError
+
+
+def interruptible(work: Callable[[], R], seconds: float = float("inf")) -> R:
+    """Do work that may block where no `checkpoint` is, as on a socket. TimeoutError after `seconds`.
+
+    It runs in a thread that nobody waits for once the result is no longer wanted.
+    """
+    future: Future[R] = Future()
+    abandoned, deadline = threading.Event(), time.monotonic() + seconds
+    events = (*getattr(_thread, "abandoned", ()), abandoned)
+
+    def run() -> None:
+        _thread.abandoned = events
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    try:
+        while not wait([future], 0.1).done:
+            checkpoint()
+            if time.monotonic() > deadline:
+                raise TimeoutError
+        return future.result()
+    finally:
+        abandoned.set()

@@ -1,4 +1,4 @@
-"""Blobs, kept in the cache under their digests."""
+"""Blobs, kept in the cache under their digests. A published one is fetched when something first reads it."""
 
 import hashlib
 import io
@@ -48,12 +48,31 @@ class Store:
         return self.cache.root.joinpath("blobs", *digest.split(":"))
 
     def has(self, layers: Iterable[Layer]) -> bool:
-        """Whether the blobs are there, untouched since they were stored. Their readers check the digests."""
+        """Whether the layers can be read, from this machine or from a registry."""
+        return all(self.holds(layer) or self.remote(layer) for layer in layers)
+
+    def remote(self, layer: Layer) -> str | None:
+        """The repository that is known to have the blob."""
+        return self.cache.team.locate(layer.digest) if self.cache.team else None
+
+    def fetched(self, layer: Layer) -> Path:
+        """The blob's file, downloaded first if it is not here."""
+        if not self.holds(layer):
+            if not (self.cache.team and self.remote(layer)):
+                raise CorruptCacheError(f"the cached layer {layer.digest[:19]} is damaged or gone.")
+            with self.cache.making(layer.digest[-32:]), self.cache.scratch() as scratch:
+                if not self.holds(layer):
+                    self.cache.team.fetch(layer.digest, layer.size, scratch / "blob")
+                    self.adopt(scratch / "blob", layer.digest)
+        return self.path(layer.digest)
+
+    def holds(self, layer: Layer) -> bool:
+        """Whether the blob is on this machine, untouched since it was stored. Readers check its digest."""
         try:
-            stats = [(layer.size, self.path(layer.digest).stat()) for layer in layers]
+            stat = self.path(layer.digest).stat()
         except FileNotFoundError:
             return False
-        return all(stat.st_size == size and stat.st_mtime == EPOCH for size, stat in stats)
+        return stat.st_size == layer.size and stat.st_mtime == EPOCH
 
     def adopt(self, file: Path, digest: str) -> None:
         """Move in a finished file from the cache's scratch space."""
@@ -64,7 +83,7 @@ class Store:
     @contextmanager
     def blob(self, layer: Layer) -> Iterator[IO[bytes]]:
         """The layer as it is stored. Its digest is checked when the block ends."""
-        with self.path(layer.digest).open("rb") as file:
+        with self.fetched(layer).open("rb") as file:
             hashing = Hashing(file)
             yield (reader := io.BufferedReader(hashing, CHUNK))
             if hashing.finish() != layer.digest:
@@ -77,7 +96,7 @@ class Store:
         import zstandard
         from isal import igzip
 
-        with self.path(layer.digest).open("rb") as file:
+        with self.fetched(layer).open("rb") as file:
             plain: Any = file
             if layer.media_type == GZIP:
                 plain = igzip.open(file)  # type: ignore[no-untyped-call]
@@ -93,6 +112,9 @@ class Store:
                 self.verify(layer)
                 raise
         if not intact:
+            self.verify(layer)
+            if self.cache.team:  # The blob has the right digest, so the diff ID was recorded wrongly.
+                self.cache.team.reject(layer.digest)
             self.discard(layer)
 
     def verify(self, layer: Layer) -> None:

@@ -1,17 +1,28 @@
 """The wheel that stands for a pin, and fetching it."""
 
 import json
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
+from jaxstack.cache import Table
 from jaxstack.host.progress import Advance
 from jaxstack.lock.artifacts import Artifact, Downloads
 from jaxstack.lock.format import Pin
 from jaxstack.lock.origins import Archive, Git, subdirectory
 from jaxstack.oci.store import Store
 from jaxstack.spec import ImageSpec
+
+_BUILT = Table("built", Artifact, shared=True)
+
+
+class WheelAbsentError(Exception):
+    """A wheel was built on another machine or has been pruned, and now its file is needed."""
+
+    def __init__(self, sha256: str) -> None:
+        self.sha256 = sha256
 
 
 @dataclass(frozen=True)
@@ -42,16 +53,29 @@ class Wheel:
 class Supply:
     """Fetches the wheels of one spec."""
 
-    def __init__(self, store: Store, spec: ImageSpec) -> None:
-        self.store, self.spec = store, spec
+    def __init__(self, store: Store, spec: ImageSpec, needed: Collection[str] | None = None) -> None:
+        """With `needed`, only the built wheels that have those hashes are sure to have a file."""
+        self.store, self.spec, self._needed = store, spec, needed
         self.downloads = Downloads(store.cache, spec.sources, spec.python, spec.platform)
 
     def published(self, pin: Pin) -> Artifact | None:
         """The pin's wheel or source archive. A git commit or a local path has none."""
         return self.downloads.choose(pin) if isinstance(pin.origin, Archive | None) else None
 
+    def built(self, key: str, make: Callable[[], Artifact]) -> Artifact:
+        """The wheel that `make` builds from source. While its layer exists, its file is not needed."""
+
+        def usable(wheel: Artifact) -> bool:
+            return (
+                self._needed is not None and wheel.sha256 not in self._needed
+            ) or self.downloads.is_intact(wheel)
+
+        return self.store.cache.get_or_make(_BUILT, key, make, usable)
+
     def fetch(self, wheel: Wheel, advance: Advance = lambda count: None) -> Path:
         if wheel.built:
+            if self._needed is not None and not self.downloads.is_intact(wheel.artifact):
+                raise WheelAbsentError(wheel.artifact.sha256)
             advance(wheel.artifact.size)
             return self.downloads.path(wheel.artifact)
         return self.downloads.fetch(wheel.pin, wheel.artifact, advance)

@@ -1,0 +1,93 @@
+"""Typed records, and how one is written to a file.
+
+The first line holds a checksum and the record's `Notes` as JSON. The rest is the value as JSON.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+def key_of(*parts: object) -> str:
+    """A name for whatever is made from `parts`."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Table(Generic[T]):
+    """One kind of record. A record that does not fit the type counts as absent."""
+
+    name: str
+    type: type[T]
+    blobs: Callable[[T], Iterable[str]] = lambda record: ()
+    """The digests of the blobs that a record refers to. `prune` keeps them as long as the record."""
+    shared: bool = False
+    """Whether records are published with an image, and looked for in the registry before they are made."""
+    product: Callable[[T], str] | None = None
+    """The digest of what a record describes. If given, a record from the registry is believed only when
+    its image's own configuration pairs the record's key with that digest."""
+
+    @cached_property
+    def _adapter(self) -> "TypeAdapter[T]":
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self.type)
+
+    def encode(self, record: T) -> bytes:
+        return self._adapter.dump_json(record)
+
+    def decode(self, text: bytes) -> T | None:
+        with suppress(ValueError):
+            return self._adapter.validate_json(text)
+        return None
+
+
+class Notes(NamedTuple):
+    """What can be known of a record without its table."""
+
+    blobs: list[str]
+    uses: list[str]
+    """The records that it was made from, each as TABLE/KEY."""
+    sources: list[str]
+    """Who vouched for whatever went into it from a registry. Empty if all of it was made here."""
+
+
+def pack(notes: Notes, text: bytes) -> bytes:
+    rest = json.dumps(notes).encode() + b"\n" + text
+    return hashlib.sha256(rest).hexdigest().encode() + b" " + rest
+
+
+def read(path: Path) -> tuple[Notes, bytes] | None:
+    """None if the record is absent or damaged."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    checksum, separator, rest = content[:64], content[64:65], content[65:]
+    if hashlib.sha256(rest).hexdigest().encode() != checksum:
+        return None
+    if separator == b" ":
+        notes, _, text = rest.partition(b"\n")
+        return Notes(*json.loads(notes)), text
+    # Version 0.2.0 wrote no notes, and could store a result under the wrong key. Only its bases are kept.
+    if path.parent.name == "bases":
+        return Notes([layer["digest"] for layer in json.loads(rest)["image"]["layers"]], [], []), rest
+    return None
+
+
+def heading(path: Path) -> tuple[str, Notes] | None:
+    """A record's checksum and notes, unverified, without reading its value, which may be large."""
+    with suppress(FileNotFoundError, ValueError, TypeError), path.open("rb") as file:
+        checksum, _, notes = file.readline().decode().strip().partition(" ")
+        return checksum, Notes(*json.loads(notes or "[[], [], []]"))
+    return None
