@@ -7,6 +7,7 @@ import socket
 import subprocess
 import threading
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,11 @@ from publish.places import APP, Remote
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.oci import refusals
-from jaxstack.oci.model import EPOCH
+from jaxstack.oci.model import EPOCH, Image, digest_of
 from jaxstack.oci.refusals import Cause, RegistryError
-from jaxstack.oci.registry import Crane
+from jaxstack.oci.registry import Crane, Repository
+from jaxstack.oci.store import Store
+from jaxstack.oci.writer import new_layer
 from support.project import JAXSTACK
 
 REV1 = f"{APP}-rev1"
@@ -38,12 +41,55 @@ def assert_whole(remote, gateway, digest):
 
 
 def test_a_silent_registry_is_given_up(cache, monkeypatch):
-    monkeypatch.setattr("jaxstack.oci.registry.ANSWER_SECONDS", 1)
-    with (
-        socket.create_server(("127.0.0.1", 0)) as silent,
-        pytest.raises(JaxstackError, match="no answer in 1 s"),
-    ):
-        Crane(Cache(cache)).digest(f"127.0.0.1:{silent.getsockname()[1]}/app:tag")
+    monkeypatch.setattr(refusals, "SILENCE_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        name, crane = f"127.0.0.1:{silent.getsockname()[1]}/app", Crane(Cache(cache))
+        for ask in (lambda: crane.digest(f"{name}:tag"), Repository(crane, name).tags):
+            with pytest.raises(JaxstackError, match="no answer in 1 s"):
+                ask()
+
+
+@pytest.mark.parametrize("client", ["crane", "own"])
+@pytest.mark.parametrize("stalls", [True, False], ids=["stalled", "slow"])
+def test_a_download_ends_only_if_it_stalls(app, remote, gateway, monkeypatch, tmp_path, client, stalls):
+    store, ended = Store(Cache(app.cache)), threading.Event()
+    with new_layer(store, "gzip", "") as writer:
+        writer.add_file("data", os.urandom(1 << 20))
+        image = Image.empty("amd64").with_layers([layer := writer.finish()])
+
+    def trickle(request):
+        if request.command != "GET" or layer.digest not in request.path:
+            return False
+        content = request.forward()[1]
+        request.reply(200, headers={"Content-Length": len(content)})
+        for start in range(0, len(content), 1 << 16):
+            request.wfile.write(content[start : start + (1 << 16)])
+            ended.wait(60 if stalls else 0.25)
+        return True
+
+    for name, value in remote.env.items():
+        monkeypatch.setenv(name, value)
+    repository = Repository(Crane(store.cache), remote.name)
+    repository.upload(image)
+    gateway.fault = trickle
+    monkeypatch.setattr(refusals, "SILENCE_SECONDS", 3)
+    with pytest.raises(JaxstackError, match="no answer in 3 s") if stalls else nullcontext():
+        if client == "crane":
+            assert repository.crane.pull(f"{remote.name}@{image.digest}", "linux/amd64").blobs == image.blobs
+        else:
+            repository.download(layer.digest, layer.size, tmp_path / "blob")
+            assert digest_of((tmp_path / "blob").read_bytes()) == layer.digest
+    ended.set()
+
+
+def test_a_stalled_upload_ends_the_push(app, remote, gateway, monkeypatch):
+    app.build()
+    ended = threading.Event()
+    gateway.fault = lambda request: request.command == "PATCH" and ended.wait(60)
+    monkeypatch.setattr(refusals, "SILENCE_SECONDS", 2)
+    assert "no answer in 2 s" in app.run("push", APP, status=1).stderr
+    ended.set()
+    assert remote.tags() == {}
 
 
 def test_a_push_survives_each_kind_of_fault(app, remote, gateway):
@@ -60,7 +106,7 @@ def test_a_push_survives_each_kind_of_fault(app, remote, gateway):
     "place",
     ["GET /tags/", "HEAD /blobs/", "POST /", "PATCH /", "PUT /blobs/", "PUT /manifests/sha", "PUT -rev1"],
 )
-def test_a_fault_may_outlast_cranes_own_tries(app, remote, gateway, fault, place):
+def test_a_fault_may_last_for_many_tries(app, remote, gateway, fault, place):
     method, part = place.split()
     times = 4 if fault == "token expired" else 7  # a refused login gets few tries, lest an account be locked
     gateway.referrers, digest, hits = None, app.build().digest, []
@@ -111,8 +157,7 @@ def test_a_token_may_expire_between_opening_an_upload_and_sending_it(app, remote
     digest, expiries = app.build().digest, []
 
     def expire(request):
-        # The attachments go one at a time, so no other request renews the token first.
-        if request.command == "POST" and remote.get(f"manifests/{digest}") and not expiries:
+        if request.command == "POST" and len(expiries) < 2:
             expiries.append(request.path)
             gateway.tokens.clear()
 
@@ -220,7 +265,7 @@ def test_a_push_killed_before_it_lists_an_attachment_is_finished_by_the_next(app
     assert_whole(remote, gateway, digest)
 
 
-def test_an_interrupted_push_leaves_no_crane_behind(app, remote, gateway):
+def test_an_interrupted_push_leaves_no_process_behind(app, remote, gateway):
     app.build()
     push = kill_at(app, gateway, remote, lambda request: request.command == "PATCH", signal.SIGTERM)
     assert push.returncode == 130

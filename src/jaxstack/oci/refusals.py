@@ -1,11 +1,17 @@
-"""What crane's last words mean: why a registry said no, whether to try again, and what to do."""
+"""Why a request to a registry failed, whether to try again, and what the user can do."""
 
 import re
+import time
+from collections import Counter
+from collections.abc import Callable
 from enum import Enum, auto
+from typing import TypeVar
 
 from jaxstack.errors import JaxstackError, redact
-from jaxstack.host import process
+from jaxstack.host import parallel, process, progress
 from jaxstack.oci import names
+
+T = TypeVar("T")
 
 
 class Cause(Enum):
@@ -17,10 +23,11 @@ class Cause(Enum):
     UNTRUSTED = auto()
     UNREACHABLE = auto()
     PASSING = auto()
+    SILENT = auto()
     OTHER = auto()
 
 
-# crane prints the distribution specification's error code if the reply has one, and otherwise the status.
+# A failure's text holds the distribution specification's error code, or else the reply's status.
 _SIGNS = {
     Cause.IMMUTABLE: r"(?i:tag immutability|tag is immutable|repository is immutable|as immutable)",
     # Artifact Registry answers a request that has no login with 403.
@@ -32,25 +39,49 @@ _SIGNS = {
     Cause.UNTRUSTED: r"x509: ",
     Cause.UNREACHABLE: r"dial tcp|proxyconnect",
     Cause.PASSING: r"TOOMANYREQUESTS:|UNAVAILABLE:|\bUNKNOWN:|BLOB_UPLOAD_\w+:|status code (408|429|5\d\d)"
-    r"|\bEOF\b|connection reset|broken pipe|closed \w+ connection|timeout|http2: |stream error"
-    # When a token expires just before a blob is sent, crane renews it but sends a file that it has closed.
-    r"|file already closed",
+    r"|\bEOF\b|connection reset|broken pipe|closed \w+ connection|timeout|http2: |stream error",
 }
 
-WAITS = {Cause.LOGIN: (0, 0), Cause.UNREACHABLE: (1, 2), Cause.PASSING: (0, 2, 5, 15, 30)}
-"""Seconds before each new try. A new crane reads the login afresh, which is how an expired one is renewed.
-The longest series outlasts a quota that is counted by the minute."""
+SILENCE_SECONDS = 120
+"""A request or a transfer fails when nothing has moved for this long, however long it takes in all."""
+WAITS = {Cause.UNREACHABLE: (1, 2), Cause.PASSING: (0, 0, 1, 2, 4, 8, 15, 30)}
+"""Seconds before each new try. The longest series outlasts a quota that is counted by the minute."""
 
 
 class RegistryError(JaxstackError):
-    def __init__(self, reference: str, output: str, *, writing: bool) -> None:
-        self.output = redact(output)
-        said = process.tail(self.output.rpartition("Error: ")[2], 5)
-        self.cause = next((cause for cause, sign in _SIGNS.items() if re.search(sign, said)), Cause.OTHER)
+    def __init__(self, reference: str, output: str, *, writing: bool, cause: Cause | None = None) -> None:
+        self.reference = reference
+        self.said = process.tail(redact(output).rpartition("Error: ")[2], 5)
+        matching = (cause for cause, sign in _SIGNS.items() if re.search(sign, self.said))
+        self.cause = cause or next(matching, Cause.OTHER)
         action = "write to" if writing else "read"
         super().__init__(
-            f"cannot {action} {reference}: {said}\n{_advice(self.cause, reference, writing)}".strip()
+            f"cannot {action} {reference}: {self.said}\n{_advice(self.cause, reference, writing)}".strip()
         )
+
+
+def silence(reference: str, *, writing: bool, seconds: float | None = None) -> RegistryError:
+    said = f"no answer in {seconds or SILENCE_SECONDS} s"
+    return RegistryError(reference, said, writing=writing, cause=Cause.SILENT)
+
+
+def retrying(work: Callable[[], T]) -> T:
+    """Do `work`, and again while it fails in a way that may not last."""
+    tries: Counter[Cause] = Counter()
+    while True:
+        try:
+            return work()
+        except RegistryError as error:
+            if not (waits := WAITS.get(error.cause, ())[tries[error.cause] :]):
+                raise
+            tries[error.cause] += 1
+            if waits[0]:
+                progress.say(
+                    f"  {error.reference.partition('/')[0]} is failing; trying again in {waits[0]} s"
+                )
+            for _ in range(10 * waits[0]):
+                parallel.checkpoint()
+                time.sleep(0.1)
 
 
 def _advice(cause: Cause, reference: str, writing: bool) -> str:
@@ -68,5 +99,6 @@ def _advice(cause: Cause, reference: str, writing: bool) -> str:
         "`gcloud artifacts repositories create` makes the repository.",
         Cause.UNTRUSTED: f"Name the certificate authority of {host} in SSL_CERT_FILE.",
         Cause.UNREACHABLE: f"Check the name {host}, the network and HTTPS_PROXY.",
+        Cause.SILENT: "Check the network and HTTPS_PROXY, then run the command again.",
         Cause.PASSING: f"{host} kept failing. Run the command again: what has arrived is not sent twice.",
     }.get(cause, "")

@@ -1,29 +1,31 @@
-"""Registries, through crane, which reads Docker's credential settings."""
+"""A repository that jaxstack publishes to, and takes layers and records from."""
 
+import hashlib
 import json
-import os
-import time
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urljoin
 
-from jaxstack import conda
-from jaxstack.cache import Cache
-from jaxstack.errors import CorruptCacheError, JaxstackError
-from jaxstack.host import parallel, process, progress
-from jaxstack.oci import layout
-from jaxstack.oci.layout import blob_name
-from jaxstack.oci.model import GZIP, MANIFEST, TAR, ZSTD, Image, Layer, canonical, descriptor, digest_of
-from jaxstack.oci.refusals import WAITS, Cause, RegistryError
+from jaxstack.host import parallel
+from jaxstack.oci import refusals
+from jaxstack.oci.crane import Crane
+from jaxstack.oci.model import INDEX, MANIFEST, Image, Layer, canonical, descriptor, digest_of
+from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.store import Store
 
+if TYPE_CHECKING:
+    from jaxstack.oci.session import Body, Reply, Session
+
+__all__ = ["Artifact", "Crane", "Repository"]
+
+T = TypeVar("T")
 _EMPTY = b"{}"
-_WRITING = ("auth", "edit", "push", "tag")
-_MOVING_LAYERS = ("pull", "push")
-ANSWER_SECONDS = 120
-"""crane has no time limit of its own, and would wait for ever on a registry that stays silent."""
+_DOCKER = "application/vnd.docker.distribution.manifest"
+_ACCEPT = {"Accept": f"{MANIFEST}, {INDEX}, {_DOCKER}.v2+json, {_DOCKER}.list.v2+json"}
 
 
 @dataclass(frozen=True)
@@ -33,163 +35,250 @@ class Artifact:
     media_type: str
     filename: str
     content: bytes
+    more: Sequence[tuple[Layer, Mapping[str, str]]] = ()
+    """Blobs of the store that go with it, each with its annotations."""
+
+    @property
+    def blobs(self) -> list[bytes | Layer]:
+        return [_EMPTY, self.content, *(blob for blob, _ in self.more)]
 
     def manifest(self, subject: Image) -> bytes:
         title = {"annotations": {"org.opencontainers.image.title": self.filename}}
+        more = [blob.descriptor | {"annotations": annotations} for blob, annotations in self.more]
         return canonical(
             {
                 "schemaVersion": 2,
                 "mediaType": MANIFEST,
                 "artifactType": self.media_type,
                 "config": descriptor("application/vnd.oci.empty.v1+json", _EMPTY),
-                "layers": [descriptor(self.media_type, self.content) | title],
+                "layers": [descriptor(self.media_type, self.content) | title, *more],
                 "subject": descriptor(MANIFEST, subject.manifest),
             }
         )
 
 
 @dataclass(frozen=True)
-class Crane:
-    cache: Cache
-
-    @cached_property
-    def _program(self) -> Path:
-        return conda.tool(self.cache, "crane")
-
-    def run(self, *arguments: str) -> str:
-        return self.converse(arguments).stdout
-
-    def converse(self, arguments: Sequence[str], stdin: bytes = b"") -> process.Outcome:
-        """crane tries each request three times; this goes on from there."""
-        reference = next((each for each in arguments[1:] if _is_reference(each)), "the registry")
-        limit = None if arguments[0] in _MOVING_LAYERS else ANSWER_SECONDS
-        tries: Counter[Cause] = Counter()
-        arrived: set[str] = set()
-        while True:
-            outcome = process.capture([self._program, *arguments], stdin=stdin, timeout=limit)
-            if outcome.status == 0:
-                return outcome
-            if outcome.status is None:
-                raise JaxstackError(
-                    f"{reference} gave no answer in {limit} s. Check the network and HTTPS_PROXY."
-                )
-            log = outcome.stderr
-            error = RegistryError(reference, log, writing=arguments[0] in _WRITING)
-            # An upload that outlasts several tokens, or a poor connection, goes on while it gains ground.
-            if new := {line.split()[-1] for line in log.splitlines() if "pushed blob:" in line} - arrived:
-                arrived |= new
-                tries.clear()
-            if not (waits := WAITS.get(error.cause, ())[tries[error.cause] :]):
-                raise error
-            tries[error.cause] += 1
-            _wait(waits[0], reference)
-
-    def digest(self, reference: str) -> str:
-        return self.run("digest", reference).strip()
-
-    def pull(self, reference: str, platform: str) -> Image:
-        """Fetch one platform's image into the store."""
-        store = Store(self.cache)
-        with self.cache.scratch() as folder:
-            self.run("pull", reference, str(folder), "--format=oci", f"--platform={platform}")
-            entry = json.loads((folder / "index.json").read_bytes())["manifests"][0]
-            manifest = json.loads((folder / blob_name(entry["digest"])).read_bytes())
-            config = (folder / blob_name(manifest["config"]["digest"])).read_bytes()
-            layers = []
-            for each, diff_id in zip(
-                manifest["layers"], json.loads(config)["rootfs"]["diff_ids"], strict=True
-            ):
-                if (blob := folder / blob_name(each["digest"])).exists():
-                    store.adopt(blob, each["digest"])
-                kind = {"gzip": GZIP, "zstd": ZSTD}.get(each["mediaType"][-4:], TAR)
-                layers.append(Layer(each["digest"], diff_id, each["size"], kind))
-        image = Image(config, tuple(layers))
-        if f"linux/{image.arch}" != platform:
-            raise JaxstackError(f"{reference} is an image for linux/{image.arch}, not {platform}.")
-        return image
-
-
-@dataclass(frozen=True)
 class Repository:
-    """One repository of a registry. Content goes in by digest, and only `tag` gives it a name."""
+    """Content goes in by digest, and only `tag` gives it a name. All that is read is checked by digest."""
 
     crane: Crane
     name: str
+    seconds: float | None = None
+    """If set, a request gets one try and this long to answer."""
+    _manifests: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    _sessions: dict[str, "Session"] = field(default_factory=dict, compare=False, repr=False)
+    """Holds the session once there is one, as its HTTP library is slow to import."""
 
     @property
     def host(self) -> str:
         return self.name.partition("/")[0]
 
+    @property
+    def _session(self) -> "Session":
+        from jaxstack.oci.session import Session
+
+        return self._sessions.get(self.name) or self._sessions.setdefault(self.name, Session(self.name))
+
+    def impatient(self, seconds: float) -> "Repository":
+        """The same, over the same connections, for a caller that can do without it."""
+        return replace(self, seconds=seconds)
+
     def log_in(self, username: str, password: str) -> None:
-        """Stores the login without trying it."""
-        arguments = ["auth", "login", self.host, f"--username={username}", "--password-stdin"]
-        self.crane.converse(arguments, os.fsencode(password))
+        self.crane.log_in(self.host, username, password)
 
     def tags(self) -> list[str]:
-        return self._if_present("ls", self.name).split()
+        tags: list[str] = []
+        for page in self._pages("tags/list?n=1000"):
+            tags += page.json().get("tags") or []
+        return tags
 
     def has(self, tag: str) -> bool:
-        return bool(self._if_present("digest", f"{self.name}:{tag}"))
+        return self._get(f"manifests/{tag}", "HEAD").status != 404
+
+    def manifest(self, reference: str) -> bytes | None:
+        """The manifest of a tag or a digest, if there is one."""
+        if known := self._manifests.get(reference):
+            return known
+        if (reply := self._get(f"manifests/{reference}")).status == 404:
+            return None
+        digest = digest_of(reply.content)
+        if reference.startswith("sha256:") and reference != digest:
+            raise self._damaged(reference)
+        return self._manifests.setdefault(digest, reply.content)
 
     def digest(self, tag: str) -> str:
-        return self.crane.digest(f"{self.name}:{tag}")
+        return digest_of(self._required(tag))
 
-    def labels(self, tag: str) -> dict[str, str]:
-        return Image(self.crane.run("config", f"{self.name}:{tag}").encode()).labels
+    def labels(self, reference: str) -> dict[str, str]:
+        config = json.loads(self._required(reference)).get("config")
+        content = config and self.read(config["digest"])
+        return Image(content).labels if content else {}
+
+    def has_blob(self, digest: str) -> bool:
+        return self._get(f"blobs/{digest}", "HEAD").status != 404
+
+    def read(self, digest: str) -> bytes | None:
+        """A small blob, if it is there."""
+        if (reply := self._get(f"blobs/{digest}")).status == 404:
+            return None
+        if digest_of(reply.content) != digest:
+            raise self._damaged(digest)
+        return reply.content
+
+    def download(self, digest: str, size: int, path: Path) -> None:
+        def attempt() -> None:
+            hashed = hashlib.sha256()
+            with path.open("wb") as file:
+
+                def sink(piece: bytes) -> None:
+                    hashed.update(piece)
+                    file.write(piece)
+                    if file.tell() > size:
+                        raise self._damaged(digest)
+
+                self._found(self._request("GET", f"blobs/{digest}", sink=sink), writing=False)
+            if f"sha256:{hashed.hexdigest()}" != digest:
+                raise self._damaged(digest)
+
+        self._retrying(attempt)
+
+    def referrers(self, digest: str) -> list[dict[str, Any]]:
+        """The descriptors of the manifests that refer to an image."""
+        listed = self._from_referrers_api(digest)
+        return self._from_referrers_tag(digest) if listed is None else listed
 
     def tag(self, digest: str, tag: str) -> None:
-        self.crane.run("tag", f"{self.name}@{digest}", tag)
+        self._put_manifest(self._required(digest), tag)
 
-    def upload(self, image: Image) -> None:
-        """Send the blobs that are missing, then the manifest."""
-        store = Store(self.crane.cache)
+    def upload(self, image: Image, artifacts: Sequence[Artifact] = ()) -> None:
+        """Send the blobs that are missing, then the image's manifest, then those of its artifacts."""
+        blobs = [*image.layers, image.config, *(blob for artifact in artifacts for blob in artifact.blobs)]
+        manifests = [artifact.manifest(image) for artifact in artifacts]
+        with parallel.Pool(parallel.CONNECTIONS) as pool:
+            pool.each(
+                self.send, sorted({_digest(blob): blob for blob in blobs}.values(), key=_size, reverse=True)
+            )
+            self._put_manifest(image.manifest)
+            replies = pool.each(self._put_manifest, manifests)
+        if any("OCI-Subject" not in reply.headers for reply in replies):
+            self._list_referrers(image.digest, manifests)
+
+    def send(self, blob: bytes | Layer) -> None:
+        """Upload a blob, unless the repository has it."""
         try:
-            self._send(image.manifest, [image.config], image.layers)
-        except FileNotFoundError:
-            _check(store, image.layers)
-            raise
+            self._retrying(partial(self._send, blob))
         except RegistryError as error:
-            # A registry hashes what it is sent, so the cache's blobs are hashed here only once it objects.
-            if error.cause in (Cause.DAMAGED, Cause.OTHER):
-                _check(store, image.layers)
+            # A registry hashes what it is sent, so a cached blob is hashed here only once it objects.
+            store = Store(self.crane.cache)
+            if error.cause in (Cause.DAMAGED, Cause.OTHER) and isinstance(blob, Layer) and store.holds(blob):
+                store.verify(blob)
             raise
 
-    def attach(self, image: Image, artifact: Artifact) -> None:
-        """One at a time: where a registry has no referrers API, crane rewrites a list under a tag."""
-        manifest = artifact.manifest(image)
-        if "existing manifest" in self._send(manifest, [_EMPTY, artifact.content]):
-            # An earlier push may have ended before it wrote that list. Putting the manifest again writes it.
-            self.crane.converse(["edit", "manifest", f"{self.name}@{digest_of(manifest)}"], manifest)
+    def _send(self, blob: bytes | Layer) -> None:
+        """In one piece, as Artifact Registry refuses chunks."""
+        from jaxstack.oci.session import PIECE, with_query
 
-    def _if_present(self, *arguments: str) -> str:
+        digest, store = _digest(blob), Store(self.crane.cache)
+        if self._request("HEAD", f"blobs/{digest}").status != 404:
+            return
+        source = None if isinstance(blob, bytes) or store.holds(blob) else store.remote(blob)
+        host, _, path = (source or "").partition("/")
+        if host == self.host and source != self.name:
+            reply = self._request(
+                "POST", with_query("blobs/uploads/", mount=digest, **{"from": path}), also_reads=path
+            )
+        else:
+            reply = self._request("POST", "blobs/uploads/")
+        if self._found(reply).status == 201:
+            return
+
+        def pieces(file: Path) -> Iterator[bytes]:
+            with file.open("rb", buffering=0) as content:
+                while piece := content.read(PIECE):
+                    parallel.checkpoint()
+                    yield piece
+
+        body: Body = blob if isinstance(blob, bytes) else partial(pieces, store.fetched(blob))
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(_size(blob))}
+        reply = self._found(self._request("PATCH", _location(reply), body, headers))
+        self._found(self._request("PUT", with_query(_location(reply), digest=digest)))
+
+    def _put_manifest(self, manifest: bytes, tag: str | None = None) -> "Reply":
+        digest, headers = (
+            digest_of(manifest),
+            {"Content-Type": json.loads(manifest).get("mediaType", MANIFEST)},
+        )
+        target = f"manifests/{tag or digest}"
+        reply = self._retrying(lambda: self._found(self._request("PUT", target, manifest, headers)))
+        self._manifests[digest] = manifest
+        return reply
+
+    def _list_referrers(self, subject: str, manifests: Iterable[bytes]) -> None:
+        """Where a registry has no referrers API, clients keep the list under a tag."""
+        if self._from_referrers_api(subject) is None:
+            before = {entry["digest"]: entry for entry in self._from_referrers_tag(subject)}
+            added = [
+                descriptor(MANIFEST, each) | {"artifactType": json.loads(each)["artifactType"]}
+                for each in manifests
+            ]
+            if new := {entry["digest"]: entry for entry in added if entry["digest"] not in before}:
+                # A registry refuses a list that names a manifest which a cleanup policy has deleted.
+                entries = [*(entry for digest, entry in before.items() if self.has(digest)), *new.values()]
+                index = {"schemaVersion": 2, "mediaType": INDEX, "manifests": entries}
+                self._put_manifest(canonical(index), subject.replace(":", "-"))
+
+    def _from_referrers_api(self, digest: str) -> list[dict[str, Any]] | None:
         try:
-            return self.crane.run(*arguments)
+            pages = [page.json() for page in self._pages(f"referrers/{digest}")]
         except RegistryError as error:
-            if error.cause is Cause.ABSENT:
-                return ""
+            if error.cause is Cause.OTHER:  # some registries answer 400 or 406 in place of 404
+                return None
             raise
+        if not pages or "manifests" not in pages[0]:
+            return None
+        return [entry for page in pages for entry in page.get("manifests") or ()]
 
-    def _send(self, manifest: bytes, blobs: Iterable[bytes], layers: Iterable[Layer] = ()) -> str:
-        with self.crane.cache.scratch() as folder:
-            layout.link(Store(self.crane.cache), folder, manifest, blobs, layers)
-            return self.crane.converse(["push", str(folder), f"{self.name}@{digest_of(manifest)}"]).stderr
+    def _from_referrers_tag(self, digest: str) -> list[dict[str, Any]]:
+        return list(self._get(f"manifests/{digest.replace(':', '-')}").json().get("manifests") or ())
+
+    def _pages(self, target: str) -> Iterator["Reply"]:
+        seen = set()
+        while target not in seen and (page := self._get(target)).status != 404:
+            yield page
+            seen.add(target)
+            if link := re.match(r"<(.+?)>", page.headers.get("Link", "")):
+                target = urljoin(page.url, link[1])
+
+    def _required(self, reference: str) -> bytes:
+        if (manifest := self.manifest(reference)) is None:
+            raise RegistryError(self.name, f"it has no {reference}", writing=False, cause=Cause.ABSENT)
+        return manifest
+
+    def _get(self, target: str, method: str = "GET") -> "Reply":
+        return self._retrying(lambda: self._request(method, target, headers=_ACCEPT))
+
+    def _request(self, method: str, target: str, *more: Any, **options: Any) -> "Reply":
+        return self._session.request(method, target, *more, seconds=self.seconds, **options)
+
+    def _retrying(self, work: Callable[[], T]) -> T:
+        return work() if self.seconds else refusals.retrying(work)
+
+    def _found(self, reply: "Reply", *, writing: bool = True) -> "Reply":
+        if reply.status == 404:
+            raise RegistryError(self.name, str(reply), writing=writing)
+        return reply
+
+    def _damaged(self, digest: str) -> RegistryError:
+        return RegistryError(self.name, f"what it sent for {digest[:19]} has another digest", writing=False)
 
 
-def _check(store: Store, layers: Sequence[Layer]) -> None:
-    try:
-        with parallel.Pool(parallel.CORES) as pool:
-            pool.each(store.verify, layers)
-    except FileNotFoundError:
-        raise CorruptCacheError("another reader found a cached layer damaged, and removed it.") from None
+def _digest(blob: bytes | Layer) -> str:
+    return blob.digest if isinstance(blob, Layer) else digest_of(blob)
 
 
-def _is_reference(argument: str) -> bool:
-    return argument not in ("login", "manifest") and not argument.startswith(("-", "/"))
+def _size(blob: bytes | Layer) -> int:
+    return blob.size if isinstance(blob, Layer) else len(blob)
 
 
-def _wait(seconds: int, reference: str) -> None:
-    if seconds:
-        progress.say(f"  {reference.partition('/')[0]} is failing; trying again in {seconds} s")
-    for _ in range(10 * seconds):
-        parallel.checkpoint()
-        time.sleep(0.1)
+def _location(reply: "Reply") -> str:
+    return urljoin(reply.url, reply.headers.get("Location", ""))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from jax_doctor.results import Report
 from jaxstack.cache import key_of
 from jaxstack.engines.build import Build
-from jaxstack.host import parallel, progress
+from jaxstack.host import progress
 from jaxstack.oci.model import Image, canonical
 from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Artifact, Repository
@@ -78,11 +78,8 @@ class Publisher:
         )
 
     def _upload(self, build: Build, report: Report) -> None:
-        with parallel.Pool(1) as pool, progress.step(f"pushing {build.stack.name}", build.image.size):
-            attachments = pool.submit(self._attachments, build, report)
-            self.repository.upload(build.image)
-            for artifact in attachments.result():
-                self.repository.attach(build.image, artifact)
+        with progress.step(f"pushing {build.stack.name}", build.image.size):
+            self.repository.upload(build.image, self._attachments(build, report))
         self._sign(build.image)
 
     def _attachments(self, build: Build, report: Report) -> list[Artifact]:

@@ -83,10 +83,8 @@ class History:
 
     def _read(self, number: int) -> tuple[Published, str | None]:
         tag = self._tag(number)
-        with parallel.Pool(1) as pool:
-            labels = pool.submit(self.repository.labels, tag)
-            rev = Published(self.repository.name, tag, self.repository.digest(tag))
-            return rev, labels.result().get(INPUTS_LABEL)
+        rev = Published(self.repository.name, tag, self.repository.digest(tag))
+        return rev, self.repository.labels(rev.digest).get(INPUTS_LABEL)
 
     def _digests(self, numbers: Iterable[int]) -> list[str]:
         with parallel.Pool(parallel.CONNECTIONS) as pool:
