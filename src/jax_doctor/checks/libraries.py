@@ -1,102 +1,196 @@
-"""Checks that call the common libraries built on jax."""
+"""Checks that call the libraries built on jax: one for each file in `calls/`, and for each of the user's."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import ast
+import os
+import pkgutil
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 from jax_doctor.blame import diagnose
 from jax_doctor.checks.backend import JAX_IS_BROKEN
 from jax_doctor.children import Step, StepResult
 from jax_doctor.exam import Exam, Setting
 from jax_doctor.findings import Finding, brief, listed
-from jax_doctor.known_errors import METADATA_ORDER_FIX
-from jax_doctor.packages import Package
+from jax_doctor.packages import Installed, Package
+
+USER_FOLDER = "JAX_DOCTOR_CALLS"
+# Importing a library takes longer than calling it, so files share a process. Several run side by side.
+_FILES_PER_PROCESS = 12
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says about itself. It is read without running the file."""
+
+    does: str
+    needs: tuple[str, ...]
+    """The modules that must be installed. The first is the library under test."""
+    bridge: bool
+    """The library is often installed for uses that have nothing to do with jax."""
+
+    @classmethod
+    def read(cls, source: bytes, file: str) -> Header:
+        tree = ast.parse(source, file)
+        values = {
+            target.id: ast.literal_eval(node.value)
+            for node in tree.body
+            if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value
+            for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+            if isinstance(target, ast.Name) and target.id in ("NEEDS", "BRIDGE")
+        }
+        needs = values.get("NEEDS", ())
+        if not (isinstance(needs, (tuple, list)) and all(isinstance(module, str) for module in needs)):
+            raise ValueError('NEEDS must be a tuple of module names, such as ("flax.nnx",)')
+        title = (ast.get_docstring(tree) or "").partition("\n")[0].rstrip(".")
+        return cls(title[:1].lower() + title[1:] or file, tuple(needs), bool(values.get("BRIDGE")))
 
 
 @dataclass(frozen=True)
 class Exercise:
-    """A real use of a library. It applies when `package` has `module` and `others` are installed."""
+    """One file of `jax_doctor.calls`."""
 
-    name: str
-    function: str
-    does: str
-    package: str
-    module: str
-    others: tuple[str, ...] = ()
+    stem: str
 
-    def applies(self, exam: Exam) -> bool:
-        package = exam.installed.get(self.package)
-        folder = self.module.replace(".", "/") + "/"
-        has_module = package and any(path.startswith(folder) for path in package.paths)
-        return bool(has_module) and all(map(exam.installed.get, self.others))
+    @property
+    def name(self) -> str:
+        return self.stem.replace("_", "-")
+
+    @property
+    def step(self) -> Step:
+        return Step("libraries.built_in", (self.stem,))
+
+    @cached_property
+    def header(self) -> Header:
+        return Header.read(pkgutil.get_data("jax_doctor", f"calls/{self.stem}.py") or b"", self.stem)
+
+    def packages(self, exam: Exam) -> list[Package]:
+        """The packages that the file needs, or nothing if one is absent."""
+        found = [_provider(exam.installed, module) for module in self.header.needs]
+        return list(filter(None, found)) if all(found) else []
 
     def __call__(self, exam: Exam) -> Finding | None:
-        if not self.applies(exam):
+        if not (packages := self.packages(exam)):
             return None
         if not exam.bare_jax().ok:
             return JAX_IS_BROKEN
-        outcome = _exercised(exam)[self.name]
-        if outcome.ok:
-            done = f"{self.does} works with {listed(exam.installed.present(self.package, *self.others))}"
-            if outcome.value == "metadata-order":
-                known = (
-                    "known upstream fault: reordering a Param's metadata raises `Mismatch custom node data`"
-                )
-                return Finding("pass", f"{done}\n{known}", fix=METADATA_ORDER_FIX)
-            return Finding("pass", done)
-        if _call_is_at_fault(outcome):
-            return Finding("unverified", f"this {self.package} has another API: {brief(outcome.error)}")
-        return diagnose(exam, self.does, outcome, exam.installed.get(self.package))
+        return _finding(exam, self.header, packages, _result(exam, self))
 
 
-EXERCISES = (
-    Exercise("jax-scipy", "jax_scipy", "solving a linear system", "jax", "jax.scipy"),
-    Exercise("optax", "optax_update", "an optimiser update", "optax", "optax"),
-    Exercise("flax-linen", "linen_step", "a linen train step", "flax", "flax.linen", ("optax",)),
-    Exercise("flax-nnx", "nnx_step", "an nnx train step", "flax", "flax.nnx", ("optax",)),
-    Exercise(
-        "flax-partitioning",
-        "nnx_partitioning",
-        "taking partitioned parameters through split, merge and the optimiser",
-        "flax",
-        "flax.nnx",
-        ("optax",),
-    ),
-    Exercise(
-        "orbax",
-        "orbax_round_trip",
-        "saving and restoring with another sharding",
-        "orbax-checkpoint",
-        "orbax.checkpoint",
-    ),
-    Exercise("grain", "grain_batch", "reading a batch", "grain", "grain"),
-    Exercise("chex", "chex_assertions", "asserting inside jit", "chex", "chex"),
-    Exercise("equinox", "equinox_step", "a train step", "equinox", "equinox"),
-    Exercise("haiku", "haiku_step", "a train step", "dm-haiku", "haiku"),
-    Exercise(
-        "tensorflow-probability",
-        "tfp_sample",
-        "sampling a distribution",
-        "tensorflow-probability",
-        "tensorflow_probability.substrates.jax",
-    ),
+@dataclass(frozen=True)
+class UserExercise:
+    """One of the user's files. It has a process of its own, and is never left out of the report."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return f"user-{self.path.stem}"
+
+    def __call__(self, exam: Exam) -> Finding:
+        try:
+            header = Header.read(self.path.read_bytes(), self.path.name)
+        except (OSError, SyntaxError, ValueError) as error:
+            return Finding("fail", f"{self.path} cannot be read: {error}", fix=f"correct {self.path}")
+        found = {module: _provider(exam.installed, module) for module in header.needs}
+        if absent := [module for module in found if not found[module]]:
+            return Finding("unverified", f"{self.path} needs {listed(absent)}, which no package provides")
+        if not exam.bare_jax().ok:
+            return JAX_IS_BROKEN
+        (result,) = exam.run(Setting.CPU, Step("libraries.user_file", (str(self.path),)), as_user=True)
+        owners = filter(None, map(exam.installed.owner, result.frames))
+        if not (result.ok or found or any(owner not in exam.installed.core for owner in owners)):
+            # No library is named or on the stack, and jax has checks of its own.
+            return Finding("fail", f"{self.path} fails: {brief(result.error)}")
+        return _finding(exam, header, list(filter(None, found.values())), result)
+
+
+@dataclass(frozen=True)
+class NoUserFiles:
+    """Stands for the user's files when their folder has none, so that a wrong path is noticed."""
+
+    folder: str
+    name: str = "user-calls"
+
+    def __call__(self, exam: Exam) -> Finding:
+        summary = f"{USER_FOLDER} is {self.folder}, which is not a readable folder with a NAME.py in it"
+        return Finding("fail", summary, fix=f"set {USER_FOLDER} to the folder of your calls, or unset it")
+
+
+def _user_exercises(folder: str) -> list[UserExercise] | list[NoUserFiles]:
+    if not folder:
+        return []
+    files = sorted(Path(folder).absolute().glob("[!_.]*.py")) if os.access(folder, os.R_OK) else []
+    return [UserExercise(file) for file in files] or [NoUserFiles(folder)]
+
+
+_BUILT_IN = tuple(
+    Exercise(module.name)
+    for module in pkgutil.iter_modules([str(Path(__file__).parent.parent / "calls")])
+    if not module.name.startswith("_")
 )
-
-
-def _exercised(exam: Exam) -> dict[str, StepResult]:
-    """All exercises share a process, because importing the libraries takes longer than calling them."""
-    chosen = [exercise for exercise in EXERCISES if exercise.applies(exam)]
-    outcomes = exam.run_each(Setting.CPU, [Step(f"libraries.{exercise.function}") for exercise in chosen])
-    return {exercise.name: outcome for exercise, outcome in zip(chosen, outcomes)}
+EXERCISES: tuple[Exercise | UserExercise | NoUserFiles, ...] = (
+    *_BUILT_IN,
+    *_user_exercises(os.environ.get(USER_FOLDER, "")),
+)
 
 
 def works(exam: Exam, package: Package) -> bool:
     """Whether this library was called for real, and never failed."""
-    own = [exercise for exercise in EXERCISES if exercise.package == package.name and exercise.applies(exam)]
-    return bool(own) and all(_exercised(exam)[exercise.name].ok for exercise in own)
+    own = [exercise for exercise in _BUILT_IN if package in exercise.packages(exam)[:1]]
+    results = (_result(exam, exercise) for exercise in own)
+    return bool(own) and all(result.ok and not result.value["misfits"] for result in results)
 
 
-def _call_is_at_fault(outcome: StepResult) -> bool:
-    """The probe itself named something that this release of the library does not have."""
-    ours = bool(outcome.frames) and outcome.frames[-1].endswith("jax_doctor/probes/libraries.py")
-    return ours and outcome.error.startswith(("AttributeError", "TypeError", "ImportError"))
+def _provider(installed: Installed, module: str) -> Package | None:
+    path = module.replace(".", "/")
+    if package := installed.owner(f"{path}/__init__.py") or installed.owner(f"{path}.py"):
+        return package
+    # An editable install records a .pth file in place of its modules.
+    package = installed.get(module.partition(".")[0].replace("_", "-"))
+    return package if package and any(file.endswith(".pth") for file in package.paths) else None
+
+
+def _result(exam: Exam, exercise: Exercise) -> StepResult:
+    """Runs the exercise with those that share its process. The examination runs each process once."""
+    only = exam.options.only
+    chosen = [other for other in _BUILT_IN if (not only or other.name in only) and other.packages(exam)]
+    if exercise not in chosen:
+        chosen = [exercise]
+    number, place = divmod(chosen.index(exercise), _FILES_PER_PROCESS)
+    steps = [other.step for other in chosen[number * _FILES_PER_PROCESS :][:_FILES_PER_PROCESS]]
+    results: list[StepResult] = []
+    while len(results) <= place:
+        *passed, last = exam.run(Setting.CPU, *steps[len(results) :])
+        # An earlier library may have spoilt the process, so a failure counts only as the first step of one.
+        results += passed if passed and not last.ok else [*passed, last]
+    return results[place]
+
+
+def _finding(exam: Exam, header: Header, packages: list[Package], result: StepResult) -> Finding:
+    if not result.ok:
+        finding = diagnose(exam, header.does, result, next(iter(packages), None))
+        if header.bridge and packages and (users := _required_by(exam.installed, packages[0])):
+            reason = f"{packages[0].name} may be installed only for {listed(users)}, so this is a warning"
+            return replace(finding, status="warn", summary=f"{finding.summary}\n{reason}")
+        return finding
+    if misfits := result.value["misfits"]:
+        versions = listed(dict.fromkeys(map(str, [*packages, *exam.installed.present("jax")])))
+        lines = [f"the call was written for another API than that of {versions}:", *map(brief, misfits)]
+        return Finding("unverified", "\n".join(lines))
+    done = f"{header.does} works"
+    if packages:
+        done += f" with {listed(dict.fromkeys(map(str, packages)))}"
+    notes = result.value["notes"]
+    fixes = "\n".join(fix for _, fix in notes if fix)
+    return Finding("pass", "\n".join([done, *(text for text, _ in notes)]), fix=fixes)
+
+
+def _required_by(installed: Installed, package: Package) -> list[str]:
+    return [
+        name
+        for name, other in installed.by_name.items()
+        if any(need.name == package.name for need in other.needs())
+    ]
