@@ -94,14 +94,15 @@ def test_steps_and_templates_run_on_the_cached_layers_and_are_checked_in_a_conta
         f"template: own.j2\nrun: [{json.dumps(step)}]",
     )
     log = tiny.run("build", status=1).stderr
-    assert "with the docker engine, for `run` steps" in log
+    assert "with the docker engine, for a changed template" in log
     assert "| Step 2/" in log
     assert "checking under docker" in log
     image = tiny.image(CPU)
     assert image.layers[: len(plain.layers)] == plain.layers
     assert image.env == plain.env
     assert tiny.shell(CPU, "cat /extra.txt /step; ! command -v curl") == "from the context\n/opt/venv\n"
-    assert "returned a non-zero code: 3" in tiny.matrix(TINY, "run: [exit 3]").run("build", status=1).stderr
+    failed = tiny.matrix(TINY, "run: [exit 3]").run("build", "--engine=docker", status=1)
+    assert "returned a non-zero code: 3" in failed.stderr
     assert docker("ps", "--all", "--quiet").stdout == ""
 
 

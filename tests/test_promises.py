@@ -146,6 +146,8 @@ def test_a_cuda_image_finds_a_driver_where_gke_mounts_it(tiny, runtime_name, doc
     assert (
         host.check_output("python -c 'import ctypes; print(ctypes.CDLL(\"libcuda.so.1\").cuInit())'") == "7"
     )
+    assert host.run("python -c 'import ctypes; ctypes.CDLL(\"libibverbs.so.1\")'").succeeded
+    assert host.file("/etc/libibverbs.d/mlx5.driver").exists
     assert host.environment()["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility"
     assert "jax-cuda12-pjrt==1.0.0" in host.file("/opt/jaxstack/constraints.txt").content_string
 

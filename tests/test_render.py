@@ -50,8 +50,14 @@ def test_a_package_added_to_requirements_in_is_not_silently_lost(tiny):
 
 def test_the_direct_engine_refuses_what_it_would_have_to_skip(tiny):
     tiny.write("own.j2", '{% extends "Dockerfile.j2" %}{% block steps %}RUN true\n{% endblock %}')
-    for setting, reason in [("run: [make]", "`run` steps"), ("template: own.j2", "a changed template")]:
-        assert reason in tiny.matrix(TINY, setting).run("build", "--engine=direct", status=2).stderr
+    result = tiny.matrix(TINY, "template: own.j2").run("build", "--engine=direct", status=2)
+    assert "a changed template" in result.stderr
+
+
+def test_a_template_of_ones_own_may_not_drop_the_user_or_the_entrypoint(tiny):
+    tiny.write("own.j2", "FROM x\nUSER root\n")
+    for setting, line in [("user: me", "USER me"), ("entrypoint: [a, b]", 'ENTRYPOINT ["a", "b"]')]:
+        assert line in tiny.matrix(TINY, "template: own.j2\n", setting).run("render", status=2).stderr
 
 
 def test_a_broken_template_is_named_with_its_line(tiny):

@@ -1,6 +1,5 @@
 """Layers from elsewhere, unpacked on the host."""
 
-import io
 import stat
 import tarfile
 
@@ -10,28 +9,12 @@ from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.oci import scan, unpack
 from jaxstack.oci.store import Store
-from jaxstack.oci.writer import layer_from_tar
+from support.layers import layer
 
 
 @pytest.fixture
 def store(tmp_path):
     return Store(Cache(tmp_path / "cache"))
-
-
-def layer(store, *entries):
-    """Each entry is a name and its content, or a name, a link's type and its target."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, *rest in entries:
-            info = tarfile.TarInfo(name)
-            info.mode = 0o4755
-            if len(rest) == 2:
-                info.type, info.linkname = rest
-            else:
-                info.size = len(rest[0])
-            archive.addfile(info, io.BytesIO(rest[0]))
-    buffer.seek(0)
-    return layer_from_tar(store, "gzip", buffer)
 
 
 def test_no_entry_reaches_outside(store, tmp_path):

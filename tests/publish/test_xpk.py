@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shlex
 import signal
@@ -17,13 +18,17 @@ from publish.places import APP, loopback_only
 from publish.pods import PLACE
 
 from jaxstack import matrix
+from jaxstack.api import jobs
+from jaxstack.api.project import Project
+from jaxstack.cache import Cache
 from jaxstack.errors import InputError
-from jaxstack.host import shipped
+from jaxstack.host import progress, shipped
 from jaxstack.publish import xpk as command
 from support.project import TINY
 
 JAX_JOB = [sys.executable, "-IS", str(shipped.TEMPLATES / "rootfs/usr/local/bin/jax-job")]
 CPU = (*PLACE, "--device-type", "n2-standard-4-2")
+ANY = command.Contents()
 AWKWARD = "printf '%s|' \"a  b\" 'c\"d' \\\n  'é\\n' '$(JAX_COORDINATOR_ADDRESS) $$ {x}: %41' # )\n\texit 3"
 PRINTED = 'a  b|c"d|é\\n|$(JAX_COORDINATOR_ADDRESS) $$ {x}: %41|'
 
@@ -73,19 +78,67 @@ def test_the_command_names_the_rev_of_todays_inputs_by_digest(app, remote):
         ("cuda12", ["--device-type", "gb200-4"], "platform: linux/arm64"),
         ("tpu", [], "--tpu-type --device-type is required"),
         ("tpu", ["--tpu-type", "v4-8", "--docker-image", "other"], "Leave out --docker-image"),
+        ("tpu", ["--tpu-type", "v4-8", "--use-pathways"], "needs pathwaysutils"),
+        ("cuda12", ["--device-type", "l4-1", "--use-pathways"], "Pathways runs on TPUs"),
+        ("tpu", ["--tpu-type", "v4-8", "--use-pathways", "--debug-dump-gcs=gs://a"], "under Pathways"),
     ],
 )
 def test_arguments_that_do_not_fit_the_stack_are_refused(stacks, stack, arguments, message):
     with pytest.raises(InputError, match=message):
-        command.workload(stacks[f"jax0.7.0-{stack}"], [*PLACE, "--command", "true", *arguments])
+        command.workload(stacks[f"jax0.7.0-{stack}"], [*PLACE, "--command", "true", *arguments], ANY)
 
 
-def test_an_unknown_type_passes_with_a_warning_and_pathways_needs_no_device(stacks, capsys):
-    arguments = [*PLACE, "--command", "true", "--device-type", "new-8", "--use-pathways"]
-    line = command.workload(stacks["jax0.7.0-tpu"], arguments).line("image")
-    assert "cannot match" in capsys.readouterr().err
-    assert "--use-pathways" in line
+def test_an_unknown_type_passes_with_a_warning(stacks):
+    with progress.reporting(reporter := mock.Mock()):
+        planned = command.workload(
+            stacks["jax0.7.0-tpu"], [*PLACE, "--command=true", "--device-type=new-8"], ANY
+        )
+    assert "cannot match" in reporter.say.call_args.args[0]
+    assert "new-8" in planned.line("image")
+
+
+@pytest.mark.parametrize(
+    ("own", "server"),
+    [
+        ([], "pathways/server:jax-0.7.0"),
+        pytest.param(["--server-image=registry.test/mine"], "registry.test/mine", marks=pytest.mark.matrix),
+    ],
+)
+def test_xpk_makes_a_pathways_job_whose_servers_match_the_stacks_jax(stacks, xpk, tmp_path, own, server):
+    arguments = [*PLACE, "--command", "true", "--device-type", "v5p-16", "--use-pathways", *own]
+    contents = command.Contents(["pathwaysutils"])
+    line = command.workload(stacks["jax0.7.0-cpu"], arguments, contents).line("registry.test/a@sha256:0")
     assert line[-1].endswith("'jax-doctor --quick' true")
+    images = set(re.findall(r'"image": "(.*?)"', json.dumps(pods.dry_run(xpk, shlex.join(line), tmp_path))))
+    assert {image.removeprefix("us-docker.pkg.dev/cloud-tpu-v2-images/") for image in images} == {
+        "registry.test/a@sha256:0",
+        "pathways/proxy_server:jax-0.7.0",
+        server,
+    }
+
+
+def test_a_chip_is_refused_unless_the_stacks_own_jax_knows_it(cache):
+    project = Project(matrix.load(shipped.ROOT / "stacks.yaml"), Cache(cache))
+
+    def plan(stack, device):
+        return jobs.plan(project, project.stack(stack), [*PLACE, "--command=true", f"--tpu-type={device}"])
+
+    with pytest.raises(InputError, match=r"does not know tpu7x TPUs.*v5p, v6e"):
+        plan("jax0.6.2-tpu", "tpu7x-8")
+    assert "v6e-8" in plan("jax0.6.2-tpu", "v6e-8").arguments
+    assert "tpu7-8" in plan("jax0.12.1-tpu", "tpu7-8").arguments
+
+
+def test_dumps_need_gcloud_in_the_image(tiny):
+    def plan(*settings):
+        project = tiny.matrix(TINY, *settings).open()
+        return jobs.plan(project, project.stack("*"), [*CPU, "--command=true", "--debug-dump-gcs=gs://a"])
+
+    assert "gs://a" in plan("tools: [google-cloud-sdk]").arguments
+    with pytest.raises(InputError, match="google-cloud-sdk"):
+        plan()
+    tiny.matrix(TINY, "run: [install /bin/true /usr/local/bin/gcloud]").image("jax1.0.0-cpu")
+    assert "gs://a" in plan("run: [install /bin/true /usr/local/bin/gcloud]").arguments
 
 
 def test_every_type_that_xpk_knows_has_its_kind(xpk):
@@ -111,7 +164,7 @@ def test_every_type_that_xpk_knows_has_its_kind(xpk):
 )
 def test_any_quoting_passes_through_xpk_and_kubernetes(stacks, xpk, tmp_path, stack, device):
     planned = command.workload(
-        stacks[f"jax0.7.0-{stack}"], [*PLACE, device, "--command", AWKWARD], preflight=False
+        stacks[f"jax0.7.0-{stack}"], [*PLACE, device, "--command", AWKWARD], ANY, preflight=False
     )
     _, line, env = pods.pod(pods.dry_run(xpk, shlex.join(planned.line("registry.test/a@sha256:0")), tmp_path))
     # The wrapper's pause is cut short, and the file that it writes for GPU sidecars is left unwritten.

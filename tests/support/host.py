@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -9,6 +10,7 @@ from testinfra.backend.base import BaseBackend
 from testinfra.host import Host
 
 from jaxstack import runtime
+from support.project import JAXSTACK
 
 CERTIFICATES = Path(os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile)
 """What this host trusts, which a company's proxy in front of the index may need."""
@@ -48,3 +50,22 @@ def host_of(folder, stack, runtime_name, docker, mounts=()):
     host = Host(backend := _Backend(project.store, image, runtime_name, docker.env, mounts))
     backend.set_host(host)
     return host
+
+
+SINGLE_USER = ["unshare", "--map-user=1234", "--map-group=1234"]
+"""Runs a command as an ordinary user who has no subordinate IDs, and who owns this user's files."""
+
+
+def as_ordinary_user(folder, *arguments, status=0, hidden=()):
+    """Run jaxstack as on a cluster's login node: no root, no Docker, and none of the `hidden` programs."""
+    programs = folder.root.parent / f"bin-{'-'.join(hidden)}"
+    if not programs.exists():
+        programs.mkdir()
+        for path in Path("/usr/bin").iterdir():
+            if path.name not in hidden:
+                (programs / path.name).symlink_to(path)
+    env = folder.env | {"PATH": str(programs), "DOCKER_HOST": f"unix://{programs}/none", "USER": "someone"}
+    command = [*SINGLE_USER, JAXSTACK, *arguments]
+    result = subprocess.run(command, cwd=folder.root, env=env, input="", capture_output=True, text=True)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result

@@ -1,18 +1,69 @@
 """Starting a published image on a cluster."""
 
+import json
+import re
+import sys
+import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 
+from jaxstack import runtime
 from jaxstack.api import registries
 from jaxstack.api.project import Project
-from jaxstack.host import progress
+from jaxstack.errors import JaxstackError
+from jaxstack.host import process, progress
+from jaxstack.lock.format import Pin
 from jaxstack.matrix import Stack
 from jaxstack.publish import xpk
+from jaxstack.wheels.supply import Supply
 
 
 def plan(project: Project, stack: Stack, arguments: Sequence[str], *, preflight: bool = True) -> xpk.Workload:
     """Check xpk's arguments against the stack. The result's `line(image)` is the command."""
     with project.working():
-        return xpk.workload(stack, arguments, preflight=preflight)
+        locks = project.locks(stack)
+        # A TPU stack may have no lock on this machine. Its cpu twin has the same jax and libraries.
+        while not locks.packages and locks.parent:
+            locks = locks.parent
+        named = [re.split(r"[^\w.-]", line)[0].lower() for line in (*stack.packages, *_words(stack))]
+        contents = xpk.Contents(
+            {*locks.pins, *named},
+            lambda: _has_gcloud(project, stack),
+            lambda: _chips(project, stack, locks.pins.get("jax")),
+        )
+        return xpk.workload(stack, arguments, contents, preflight=preflight)
+
+
+def _words(stack: Stack) -> list[str]:
+    return [word.strip("'\"") for step in stack.run for word in step.split()]
+
+
+def _has_gcloud(project: Project, stack: Stack) -> bool:
+    """A base image, a template or a step may bring it too. Then only the image can say."""
+    if any(
+        name.startswith(("google-cloud-sdk", "google-cloud-cli"))
+        for name in (*stack.tools, *stack.apt, *stack.workload_apt)
+    ):
+        return True
+    if not (stack.base.image or stack.template or stack.run):
+        return False
+    build, job = project.build(stack), runtime.Job(["sh", "-c", "command -v gcloud"])
+    return project.using(build, lambda: runtime.run(project.store, build.image, job)).status == 0
+
+
+def _chips(project: Project, stack: Stack, jax: Pin | None) -> list[str]:
+    """Have jax-doctor read the table in jax's wheel, which spares building or fetching the image."""
+    supply = Supply(project.store, project.spec(stack))
+    with suppress(JaxstackError, KeyError, zipfile.BadZipFile), project.cache.scratch() as scratch:
+        if jax and (artifact := supply.published(jax)):
+            with zipfile.ZipFile(supply.downloads.fetch(jax, artifact)) as wheel:
+                wheel.extract("jax/_src/hardware_utils.py", scratch)
+            (scratch / "jax/__init__.py").touch()
+            env = process.environment_without("JAXSTACK_DEVICE") | {"PYTHONPATH": str(scratch)}
+            doctor = [sys.executable, "-m", "jax_doctor", "chips", "--json"]
+            return list(json.loads(process.run(doctor, env=env, cwd=scratch))["tpu"])
+    progress.say(f"warning: could not read which TPUs jax {stack.jax} knows. The preflight will check.")
+    return []
 
 
 def xpk_command(

@@ -1,6 +1,5 @@
 """conda-forge's CPython as a layer, less what would shadow Debian's own programs, headers and libraries."""
 
-import json
 import re
 
 from jaxstack import conda
@@ -57,7 +56,5 @@ def layer(store: Store, python: str, platform: Platform) -> Layer:
             writer.add_file(cache_path(path, python), bytecode)
         for path, target in _LINKS.items():
             writer.add_symlink(f"{root}/{path}", target)
-        keys = ("name", "version", "build", "sha256")
-        listed = [dict(zip(keys, (*package.identity, package.sha256), strict=True)) for package in packages]
-        writer.add_file(CONDA_PACKAGES, json.dumps(listed, indent=1).encode())
+        writer.add_file(CONDA_PACKAGES, conda.listing(packages).encode())
         return writer.finish()

@@ -2,21 +2,23 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 from jaxstack import runtime
+from jaxstack.base import changes, seed
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import process, progress, shipped
 from jaxstack.host.platforms import Platform
 from jaxstack.oci.model import EPOCH, Image, Layer
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
-from jaxstack.runtime import bubblewrap, docker, emulation
+from jaxstack.runtime import docker, emulation, namespaces
 from jaxstack.runtime.job import Job, proxies
 
 _JOBS = shipped.TEMPLATES / "jobs"
-_FROM_THE_HOST = ("etc/hostname", "etc/resolv.conf")
+_FROM_THE_HOST = ("etc/hostname", "etc/resolv.conf", "etc/apt/apt.conf.d/99mmdebstrap")
 # These record the order of installation, in which mmdebstrap's versions differ.
 _BOOKKEEPING = (
     "var/cache/debconf/config.dat-old",
@@ -37,6 +39,12 @@ _OPTIONS = (
     "--dpkgopt=path-exclude=/usr/share/locale/*/LC_MESSAGES/*.mo",
     "--dpkgopt=path-exclude=/usr/share/man/*/*.gz",
 )
+_INSTALL = """
+export DEBIAN_FRONTEND=noninteractive LC_ALL=C
+apt-get update --error-on=any
+apt-get install -y --no-install-recommends "$@"
+"""
+_NOT_KEPT = r"tmp|run|var/(cache/(apt|ldconfig)|lib/apt/lists|log/(apt|[^/]*\.log))"
 _NO_SERVICES = b"#!/bin/sh\n# Installing a package starts no service in a container.\nexit 101\n"
 _NO_DEB_CACHE = b'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb || true"; };\n'
 
@@ -44,8 +52,7 @@ _NO_DEB_CACHE = b'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb || tr
 def bootstrap(store: Store, suite: str, platform: Platform, packages: Sequence[str]) -> Layer:
     arguments = [*_OPTIONS, f"--architectures={platform.arch}", f"--include={','.join(packages)}", suite, "-"]
     with progress.step(f"making a Debian {suite} base"), store.cache.scratch() as scratch:
-        with _mmdebstrap(store, suite, platform) as command:
-            _check("mmdebstrap", process.capture([*command, *arguments], stdout=scratch / "tar"))
+        _check("mmdebstrap", _mmdebstrap(store, suite, platform, arguments, scratch / "tar"))
         with (scratch / "tar").open("rb") as tar, new_layer(store, "gzip", f"Debian {suite}") as layer:
             layer.add_archive(tar, without=_FROM_THE_HOST + _BOOKKEEPING)
             layer.add_file("usr/sbin/policy-rc.d", _NO_SERVICES, 0o755)
@@ -53,43 +60,43 @@ def bootstrap(store: Store, suite: str, platform: Platform, packages: Sequence[s
             return layer.finish()
 
 
-@contextmanager
-def _mmdebstrap(store: Store, suite: str, platform: Platform) -> Iterator[list[str]]:
+def _mmdebstrap(
+    store: Store, suite: str, platform: Platform, arguments: list[str], tar: Path
+) -> process.Outcome:
+    """Run the host's mmdebstrap, or else one in Docker, or else one in the sandbox."""
     epoch = f"SOURCE_DATE_EPOCH={EPOCH}"
-    if shutil.which("mmdebstrap") and bubblewrap.has_many_users():
-        mode = "root" if os.geteuid() == 0 else "unshare"
+    if shutil.which("mmdebstrap") and namespaces.has_many_users():
+        mode = "--mode=root" if os.geteuid() == 0 else "--mode=unshare"
         # The script gets SIGTERM however this process ends, and outlives a SIGKILL to this process group.
         guarded = ["setpriv", "--pdeathsig", "TERM", "setsid", "bash", str(_JOBS / "mmdebstrap.sh")]
-        yield [*emulation.prefix(store.cache, platform.arch), "env", epoch, *guarded, f"--mode={mode}"]
-        return
-    if not docker.is_available():
-        raise JaxstackError(
-            "making a Debian base needs mmdebstrap (as root, or with subordinate IDs), or Docker. Run "
-            "`sudo apt-get install bubblewrap mmdebstrap uidmap`, start Docker, or set `base: {image: ...}`."
-        )
+        emulator = emulation.prefix(store.cache, platform.arch)
+        return process.capture([*emulator, "env", epoch, *guarded, mode, *arguments], stdout=tar)
     install = "apt-get update && apt-get install -y --no-install-recommends mmdebstrap"
-    script = f'({install}) >&2 && {epoch} exec mmdebstrap --mode=root "$@"'
-    job = Job(["sh", "-c", script, "sh"], env=proxies(), network=True)
-    with (
-        docker.daemon() as client,
-        docker.container(client, f"debian:{suite}-slim", platform.arch, job) as line,
-    ):
-        yield line
+    script = f'(command -v mmdebstrap || ({install})) >&2 && {epoch} exec mmdebstrap --mode=root "$@"'
+    if runtime.choose(owners=True) == "docker":
+        job = Job(["sh", "-c", script, "sh", *arguments], env=proxies(), network=True)
+        with (
+            docker.daemon() as client,
+            docker.container(client, seed.reference(suite), platform.arch, job) as line,
+        ):
+            return process.capture(line, stdout=tar)
+    if emulation.prefix(store.cache, platform.arch):
+        raise JaxstackError(
+            f"making a {platform} base here needs mmdebstrap. Run `apt-get install mmdebstrap`."
+        )
+    job = Job(
+        ["sh", "-c", script, "sh", '--aptopt=APT::Sandbox::User "root"', *arguments],
+        env=proxies(),
+        network=True,
+    )
+    return runtime.archive(store, seed.image(store, suite), job, tar, top=r"/tmp/mmdebstrap\.[^/]*")
 
 
 def install(store: Store, image: Image, packages: Sequence[str]) -> Layer:
     """What `apt-get install` changes in the image."""
-    script = (shipped.TEMPLATES / "jobs/apt.sh").read_text()
-    env = {**proxies(), "SOURCE_DATE_EPOCH": str(EPOCH)}
-    job = Job(["bash", "-c", script, "apt.sh", *packages], env=env, network=True, owners=True)
-    with progress.step(f"installing {', '.join(packages)}"), store.cache.scratch() as scratch:
-        _check("apt-get", runtime.run(store, image, job, stdout=scratch / "tar"))
-        with (
-            (scratch / "tar").open("rb") as tar,
-            new_layer(store, "gzip", f"apt: {' '.join(packages)}") as layer,
-        ):
-            layer.add_archive(tar)
-            return layer.finish()
+    job = changes.job(["bash", "-ec", _INSTALL, "apt", *packages], skipped=_NOT_KEPT)
+    with progress.step(f"installing {', '.join(packages)}"):
+        return changes.layer(store, image, job, partial(_check, "apt-get"), f"apt: {' '.join(packages)}")
 
 
 def _check(tool: str, outcome: process.Outcome) -> None:

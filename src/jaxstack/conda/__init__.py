@@ -1,6 +1,8 @@
-"""CPython, crane and cosign from conda-forge, pinned by version, build and hash in `pins/`."""
+"""Packages from conda-forge. CPython and the host's tools are pinned by hash in `pins/`."""
 
+import json
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +26,10 @@ SPECS = {
     "crane": "crane 0.21.*",
     "cosign": "cosign 3.*",
     "actionlint": "actionlint 1.*",
+    "bwrap": "bubblewrap >=0.11",
+    "mksquashfs": "squashfs-tools >=4.6",
+    "apptainer": "apptainer 1.*",
+    "trivy": "trivy",
 }
 
 
@@ -39,6 +45,17 @@ class Package:
         name, version, build = self.filename.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
         return name, version, build
 
+    def __str__(self) -> str:
+        return f"{self.subdir} {self.filename} {self.sha256}"
+
+
+def listing(packages: Sequence[Package]) -> str:
+    """The packages as JSON, for an image's manifest."""
+    keys = ("name", "version", "build", "sha256")
+    return json.dumps(
+        [dict(zip(keys, (*each.identity, each.sha256), strict=True)) for each in packages], indent=1
+    )
+
 
 def pinned(program: str, subdir: str) -> list[Package]:
     """The packages that make up a program on one of conda's platforms; none if no pins are shipped."""
@@ -46,7 +63,7 @@ def pinned(program: str, subdir: str) -> list[Package]:
     return [Package(*line.split()) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def solve(program: str, subdir: str) -> list[Package]:
+def solve(specs: Sequence[str], subdir: str) -> list[Package]:
     import asyncio
 
     import rattler
@@ -61,15 +78,17 @@ def solve(program: str, subdir: str) -> list[Package]:
     platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
     try:
         records = asyncio.run(
-            rattler.solve([CHANNEL], [SPECS[program]], platforms=platforms, virtual_packages=virtual)
+            rattler.solve([CHANNEL], list(specs), platforms=platforms, virtual_packages=virtual)
         )
     except Exception as error:  # rattler's errors share no base class
-        raise JaxstackError(f"{CHANNEL} gave no {program} for {subdir}: {error}") from None
+        raise JaxstackError(f"{CHANNEL} gave no {', '.join(specs)} for {subdir}: {error}".strip()) from None
     packages = [Package(each.subdir, each.file_name, (each.sha256 or b"").hex()) for each in records]
     return sorted(packages, key=lambda package: package.filename)
 
 
-def install(cache: Cache, packages: list[Package], into: Path, *, subdir: str, prefix: Path | str) -> None:
+def install(
+    cache: Cache, packages: Sequence[Package], into: Path, *, subdir: str, prefix: Path | str
+) -> None:
     """Unpack `packages` under `into`, made to run from `prefix`. Files are hard links: do not edit them."""
     import asyncio
 
@@ -103,7 +122,11 @@ def tool(cache: Cache, program: str) -> Path:
             if not home.exists():
                 with progress.step(f"fetching {program}"):
                     install(
-                        cache, packages or solve(program, subdir), scratch / "new", subdir=subdir, prefix=home
+                        cache,
+                        packages or solve([SPECS[program]], subdir),
+                        scratch / "new",
+                        subdir=subdir,
+                        prefix=home,
                     )
                 (scratch / "new").rename(home)
     return home / "bin" / program

@@ -1,16 +1,17 @@
-"""Write the pins anew from what conda-forge has today: `make conda-pins`."""
+"""Rewrite the pins from what conda-forge has today: `make conda-pins`."""
 
 from jaxstack import conda
 from jaxstack.errors import JaxstackError
-from jaxstack.host import progress
 from jaxstack.host.platforms import PLATFORMS
 
-for program in conda.SPECS:
+LINUX_ONLY = ("apptainer", "bwrap")
+
+for program, spec in conda.SPECS.items():
     for platform in PLATFORMS.values():
-        try:
-            packages = conda.solve(program, platform.conda)
-        except JaxstackError as error:
-            progress.say(str(error))
-            continue
-        lines = [f"{package.subdir} {package.filename} {package.sha256}\n" for package in packages]
-        (conda.PINS / f"{program}-{platform.conda}.txt").write_text("".join(lines))
+        for subdir in [platform.conda] if program in LINUX_ONLY else [platform.conda, platform.conda_mac]:
+            try:
+                packages = conda.solve([spec], subdir)
+            except JaxstackError as error:
+                print(error)
+                continue
+            (conda.PINS / f"{program}-{subdir}.txt").write_text("".join(f"{each}\n" for each in packages))

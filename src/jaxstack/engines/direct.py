@@ -1,8 +1,8 @@
-"""The direct engine: joins the base, the wheels' layers and the copied files, with no daemon."""
+"""The direct engine: joins the base, the wheels and the copied files, and runs the steps, with no daemon."""
 
-from jaxstack.base import bases
+from jaxstack.base import bases, tools
 from jaxstack.base.model import Base
-from jaxstack.engines import filelayers, venv
+from jaxstack.engines import filelayers, links, steps, venv
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.spec import INPUTS_LABEL, ImageSpec
@@ -10,21 +10,28 @@ from jaxstack.wheels import layers
 
 
 def build(spec: ImageSpec, base: Base, store: Store) -> Image:
-    image = installed(spec, base, store).with_layers(filelayers.copied(store, spec))
+    image = installed(spec, base, store)
+    image = image.with_layers(filelayers.copied(store, links.followed(store, spec, base, image)))
+    folder = {"WorkingDir": spec.workdir} if spec.workdir else {}
+    image = steps.applied(store, spec, image.with_settings(spec.environment(base.image.env), None, **folder))
     return image.with_settings(
-        spec.environment(base.image.env),
+        {},
         {**spec.labels, INPUTS_LABEL: spec.digest},
-        User="root",
-        Entrypoint=None,
-        Cmd=["bash"],
-        **({"WorkingDir": spec.workdir} if spec.workdir else {}),
+        User=spec.user or "root",
+        Entrypoint=list(spec.entrypoint) or None,
+        Cmd=None if spec.entrypoint else ["bash"],
     )
+
+
+def system_of(spec: ImageSpec, base: Base, store: Store) -> Base:
+    """The base with the spec's further Debian packages and its tools."""
+    return tools.added(store, bases.with_packages(store, base, spec.workload_apt, spec.python), spec)
 
 
 def installed(spec: ImageSpec, base: Base, store: Store) -> Image:
     """The base with the venv complete, but none of the spec's settings or copied files."""
     wheels = layers.of(store, spec, len(base.image.layers))
-    system = bases.with_packages(store, base, spec.workload_apt, spec.python)
+    system = system_of(spec, base, store)
     described = venv.files(store.cache, system, spec, wheels.versions)
     # A workload's layers lie on top of its stack's, as Docker shares only a common bottom of layers.
     return base.image.with_layers(

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from jaxstack.base import bases
 from jaxstack.base.model import Base
 from jaxstack.engines import direct
 from jaxstack.errors import JaxstackError
@@ -38,10 +37,10 @@ def build(spec: ImageSpec, base: Base, store: Store) -> Image:
             with (scratch / name).open("wb") as file:
                 files.write_tar(content, file)
             context.append(File(name, scratch / name))
-        if spec.needs_docker:
+        if spec.needs_docker or spec.run:
             start = direct.installed(spec, base, store)
         else:
-            start = bases.with_packages(store, base, spec.workload_apt, spec.python).image
+            start = direct.system_of(spec, base, store).image
             context += context_wheels(Supply(store, spec))
         with (scratch / "context").open("w+b") as archive:
             files.write_tar([*spec.context, *context], archive)

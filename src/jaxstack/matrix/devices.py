@@ -16,6 +16,8 @@ class Device:
     """The matrix key that names the first plugin's version."""
     env: tuple[tuple[str, str], ...] = ()
     path: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    """Debian packages that go above the base, which all devices share."""
 
     @property
     def held(self) -> tuple[str, ...]:
@@ -37,6 +39,8 @@ def _cuda(major: int) -> Device:
             ("NVIDIA_VISIBLE_DEVICES", "all"),
         ),
         path=("/usr/local/nvidia/bin",),
+        # NCCL loads these for InfiniBand and RoCE, and without them falls back to TCP.
+        apt=("ibverbs-providers", "libibverbs1"),
     )
 
 

@@ -60,7 +60,7 @@ def export(store: Store, image: Image, folder: Path, tag: str) -> None:
 def link(
     store: Store, folder: Path, manifest: bytes, blobs: Iterable[bytes], layers: Iterable[Layer]
 ) -> None:
-    """A passing layout in the cache's scratch space, whose layers are the cache's own files."""
+    """A temporary layout in the cache's scratch space, whose layers are the cache's own files."""
     for content in (manifest, *blobs):
         atomic.write(folder / blob_name(digest_of(content)), content)
     for digest in {layer.digest for layer in layers}:
@@ -82,6 +82,8 @@ def docker_archive(store: Store, image: Image, name: str) -> Iterator[bytes]:
         blob_name(image.digest): image.manifest,
     }
     for path, content in small.items():
+        if path == config:  # Apptainer makes no folder that the archive does not list
+            yield from (header(folder, tarfile.DIRTYPE, 0o755) for folder in ("blobs", "blobs/sha256"))
         yield header(path, tarfile.REGTYPE, 0o644, len(content))
         yield content + bytes(-len(content) % tarfile.BLOCKSIZE)
     for path, layer in dict(zip(layers, image.layers, strict=True)).items():

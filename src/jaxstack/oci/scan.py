@@ -2,11 +2,11 @@
 
 import posixpath
 import tarfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from jaxstack.oci.model import Layer
 from jaxstack.oci.store import Store
-from jaxstack.oci.unpack import WHITEOUT
+from jaxstack.oci.unpack import OPAQUE, WHITEOUT
 
 
 def read(store: Store, layers: Sequence[Layer], paths: Collection[str]) -> dict[str, bytes]:
@@ -23,3 +23,20 @@ def read(store: Store, layers: Sequence[Layer], paths: Collection[str]) -> dict[
                     content = entries.extractfile(member) if member.isfile() else None
                     found[path] = None if name.startswith(WHITEOUT) else content.read() if content else b""
     return {path: content for path, content in found.items() if content is not None}
+
+
+def links(store: Store, layer: Layer, below: Mapping[str, str]) -> dict[str, str]:
+    """An image's symbolic links with their targets, given those of the layers below."""
+    kept, added = dict(below), {}
+    with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|") as entries:
+        for member in entries:
+            folder, name = posixpath.split(path := posixpath.normpath(member.name).lstrip("/"))
+            kept.pop(path, None)
+            if name.startswith(WHITEOUT):
+                gone = folder if name == OPAQUE else posixpath.join(folder, name.removeprefix(WHITEOUT))
+                kept = {
+                    link: target for link, target in kept.items() if not f"{link}/".startswith(f"{gone}/")
+                }
+            elif member.issym():
+                added[path] = member.linkname
+    return kept | added

@@ -3,12 +3,14 @@
 # Paths are plain strings here, as this runs for each of a hundred thousand files.
 # ruff: noqa: PTH101, PTH102, PTH108, PTH123, PTH211
 
+import json
 import os
 import posixpath
 import shutil
 import stat
 import tarfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -20,7 +22,20 @@ from jaxstack.oci.store import CHUNK, Store
 
 WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
-_FINGERPRINTS = Table("unpacked", str)
+Altered = dict[str, tuple[int, int, int]]
+"""The owner, group and mode of each file that lacks them on the host. A mode that is right already is -1."""
+
+
+@dataclass(frozen=True)
+class _Unpacked:
+    fingerprint: str
+    altered: str
+    """As JSON, whose escapes can hold a file name that is not UTF-8."""
+
+
+_UNPACKED = Table("unpacked", _Unpacked)
+_verified: set[tuple[Path, str]] = set()
+"""The folders that this process has already compared with their fingerprints."""
 
 
 def folders(store: Store, layers: Sequence[Layer]) -> list[Path]:
@@ -35,6 +50,16 @@ def folders(store: Store, layers: Sequence[Layer]) -> list[Path]:
         ):
             pool.each(lambda layer: advance(_unpack(store, layer)), work)
     return [folder_of(store, layer) for layer in layers]
+
+
+def altered(store: Store, layers: Sequence[Layer]) -> Altered:
+    """For a whole image, whose layers are unpacked."""
+    found: Altered = {}
+    for folder in (folder_of(store, layer) for layer in layers):
+        found = {path: kept for path, kept in found.items() if not os.path.lexists(f"{folder}/{path}")}
+        record = store.cache.get(_UNPACKED, folder.name)
+        found |= json.loads(record.altered) if record else {}
+    return found
 
 
 def folder_of(store: Store, layer: Layer) -> Path:
@@ -56,7 +81,11 @@ def _fingerprint(folder: Path) -> str:
 
 def _is_intact(store: Store, layer: Layer) -> bool:
     folder = folder_of(store, layer)
-    return folder.exists() and store.cache.get(_FINGERPRINTS, folder.name) == _fingerprint(folder)
+    if not folder.exists() or not (record := store.cache.get(_UNPACKED, folder.name)):
+        return False
+    if (folder, record.fingerprint) not in _verified and record.fingerprint == _fingerprint(folder):
+        _verified.add((folder, record.fingerprint))
+    return (folder, record.fingerprint) in _verified
 
 
 def _unpack(store: Store, layer: Layer) -> int:
@@ -66,18 +95,22 @@ def _unpack(store: Store, layer: Layer) -> int:
             (scratch / "new").mkdir()
             (scratch / "new").chmod(0o755)
             with store.tar(layer) as archive:
-                _extract(archive, str(scratch / "new"))
-            store.cache.put(_FINGERPRINTS, folder.name, _fingerprint(scratch / "new"))
+                changed = json.dumps(_extract(archive, str(scratch / "new")))
+            record = store.cache.put(
+                _UNPACKED, folder.name, _Unpacked(_fingerprint(scratch / "new"), changed)
+            )
+            _verified.add((folder, record.fingerprint))
             if folder.exists():
                 folder.rename(scratch / "damaged")
             (scratch / "new").rename(store.cache.folder("unpacked") / folder.name)
     return layer.size
 
 
-def _extract(archive: IO[bytes], root: str) -> None:
+def _extract(archive: IO[bytes], root: str) -> Altered:
     """Write only into folders made here, so no entry can reach out through `..` or a symbolic link."""
     made = {""}
     files: set[str] = set()
+    changed: Altered = {}
     is_root = os.geteuid() == 0
 
     def make_folder(path: str) -> None:
@@ -110,8 +143,12 @@ def _extract(archive: IO[bytes], root: str) -> None:
                 os.mknod(f"{root}/{parent}/{name.removeprefix(WHITEOUT)}", stat.S_IFCHR)
             elif member.issym():
                 os.symlink(member.linkname, target)
+                if member.uid or member.gid:
+                    changed[path] = (member.uid, member.gid, -1)
             elif member.islnk():
                 os.link(f"{root}/{link}", target)
+                if link in changed:
+                    changed[path] = changed[link]
             else:
                 if member.isdir():
                     make_folder(path)
@@ -122,5 +159,10 @@ def _extract(archive: IO[bytes], root: str) -> None:
                 if is_root and (member.uid or member.gid):
                     os.chown(target, member.uid, member.gid)
                 # Set-id bits are dropped, as these files lie on the host too.
-                os.chmod(target, member.mode & 0o1777 | (0o700 if member.isdir() else 0o400))
+                os.chmod(target, mode := member.mode & 0o1777 | (0o700 if member.isdir() else 0o400))
                 os.utime(target, (member.mtime, member.mtime))
+                if mode != member.mode & 0o7777:
+                    changed[path] = (member.uid, member.gid, member.mode & 0o7777)
+                elif not is_root and (member.uid or member.gid):
+                    changed[path] = (member.uid, member.gid, -1)
+    return changed

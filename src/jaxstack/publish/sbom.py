@@ -18,7 +18,7 @@ from jaxstack.oci.store import Store
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 _OS_RELEASE = "usr/lib/os-release"
-_DISTRIBUTIONS = Table("distributions", tuple[str, str])
+_DISTRIBUTIONS = Table("releases", tuple[str, str])
 Component = dict[str, Any]
 
 
@@ -31,7 +31,13 @@ def of(store: Store, build: Build) -> Artifact:
             f"the image has no readable /{MANIFEST}, from which its SBOM is made. Keep the template's "
             "step that runs describe.py."
         ) from None
-    vendor, release = _distribution(store, build)
+    vendor, release = _distribution(store, build, manifest["debian"])
+    sources = manifest.get("debian_sources", {})
+    system = [
+        _debian(vendor, release, name, version, sources.get(name, name))
+        for name, version in manifest["debian"].items()
+    ]
+    conda_packages = {each["sha256"]: each for each in (*manifest["conda"], *manifest.get("tools", ()))}
     python = {name: _python(build, name, version) for name, version in manifest["packages"].items()}
     components = [
         {"type": "operating-system", "bom-ref": "os", "name": vendor, "version": release},
@@ -39,11 +45,11 @@ def of(store: Store, build: Build) -> Artifact:
         *(
             _library("conda", each["name"], each["version"], build=each["build"], channel=conda.CHANNEL)
             | {"hashes": [{"alg": "SHA-256", "content": each["sha256"]}]}
-            for each in manifest["conda"]
+            for each in conda_packages.values()
         ),
-        *(_library(f"deb/{vendor}", *each, distro=release) for each in manifest["debian"].items()),
+        *system,
     ]
-    needs: dict[str, list[str]] = {}
+    needs = {"os": [each["bom-ref"] for each in system]}
     for pin in build.spec.lock.pins.values():
         for user in pin.via:
             if user in python and pin.name in python:
@@ -70,21 +76,35 @@ def _library(kind: str, name: str, version: str, **qualifiers: str) -> Component
     return {"type": "library", "bom-ref": purl, "name": name, "version": version, "purl": purl}
 
 
+def _debian(vendor: str, release: str, name: str, version: str, source: str) -> Component:
+    """Advisories name source packages. Grype reads the purl's `upstream`, and Trivy its own properties."""
+    source_name, _, source_version = source.removesuffix(")").partition(" (")
+    upstream = {"upstream": "@".join(filter(None, [source_name, source_version]))} if source != name else {}
+    facts = {"SrcName": source_name, "SrcVersion": source_version or version}
+    properties = [{"name": f"aquasecurity:trivy:{key}", "value": value} for key, value in facts.items()]
+    return _library(f"deb/{vendor}", name, version, distro=f"{vendor}-{release}", **upstream) | {
+        "properties": properties
+    }
+
+
 def _python(build: Build, name: str, version: str) -> Component:
     """A package from a path, an archive or git is not the index's package of the same name."""
     pin = build.spec.lock.pins.get(name)
     return _library("generic" if pin and pin.origin else "pypi", name, version)
 
 
-def _distribution(store: Store, build: Build) -> tuple[str, str]:
-    """Such as `debian` and `trixie`."""
+def _distribution(store: Store, build: Build, packages: dict[str, str]) -> tuple[str, str]:
+    """Such as `debian` and `13`. Scanners know a release by its number."""
     if build.spec.base.debian:
-        return "debian", build.spec.base.debian
+        # Debian numbers base-files by the release, and knowing that spares reading the base.
+        return "debian", re.split(r"\D", packages["base-files"])[0]
 
     def read() -> tuple[str, str]:
         # An operating system is an image's lowest layer, so the search starts there.
         text = scan.read(store, build.image.layers[::-1], [_OS_RELEASE]).get(_OS_RELEASE, b"").decode()
         fields = dict(re.findall(r'^(\w+)="?([^"\n]*)', text, re.MULTILINE))
-        return fields.get("ID", "debian"), fields.get("VERSION_CODENAME", "unknown")
+        return fields.get("ID", "debian"), fields.get("VERSION_ID") or fields.get(
+            "VERSION_CODENAME", "unknown"
+        )
 
     return store.cache.get_or_make(_DISTRIBUTIONS, build.base.removeprefix("sha256:"), read)

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 from urllib.parse import quote
@@ -21,17 +21,30 @@ _KINDS = {
     "cpu": r"[a-z]\d\w*-(standard|megamem|highmem|highcpu)-",
 }
 _PLAIN = "".join(set(string.punctuation + " ") - set("\"'\\$%"))
-"""What passes unharmed. xpk pastes the command into a bash script, a YAML block and, for GPUs, a YAML string
-in double quotes; Kubernetes then rewrites `$(NAME)` and `$$`."""
+"""The characters that need no encoding. xpk pastes the command into a bash script, a YAML block and, for
+GPUs, a YAML string in double quotes; Kubernetes then rewrites `$(NAME)` and `$$`."""
+_PATHWAYS = "us-docker.pkg.dev/cloud-tpu-v2-images/pathways"
+"""Where xpk takes Pathways from. Its default tag is `latest`, which need not work with an older jax."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What is known of the image. The functions are called only if the arguments raise the question."""
+
+    packages: Collection[str] = ()
+    has_gcloud: Callable[[], bool] = lambda: True
+    chips: Callable[[], Collection[str]] = tuple
+    """The TPU generations that its jax knows, as xpk's types begin. Empty if that could not be read."""
 
 
 @dataclass(frozen=True)
 class Workload:
+    action: str
     image_option: str
     arguments: tuple[str, ...]
 
     def line(self, image: str) -> list[str]:
-        return ["xpk", "workload", "create", self.image_option, image, *self.arguments]
+        return ["xpk", "workload", self.action, self.image_option, image, *self.arguments]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,7 +52,9 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"xpk's arguments, after `--`: {message}.")
 
 
-def workload(stack: Stack, arguments: Sequence[str], *, preflight: bool = True) -> Workload:
+def workload(
+    stack: Stack, arguments: Sequence[str], contents: Contents, *, preflight: bool = True
+) -> Workload:
     """Check the user's arguments against the stack, and wrap their command."""
     parser = _Parser(add_help=False)
     parser.add_argument("--command", required=True)
@@ -50,10 +65,24 @@ def workload(stack: Stack, arguments: Sequence[str], *, preflight: bool = True) 
     parser.add_argument("--docker-image", "--base-docker-image", dest="image")
     parser.add_argument("--script-dir")
     parser.add_argument("--use-pathways", action="store_true")
+    parser.add_argument("--debug-dump-gcs")
     known, others = parser.parse_known_args(arguments)
     if known.image is not None:
         raise InputError("jaxstack names the image. Leave out --docker-image and --base-docker-image.")
-    _refuse_misfit(stack, known.tpu_type or known.device_type or "")
+    device_type = known.tpu_type or known.device_type or ""
+    if known.use_pathways:
+        _refuse_unfit_for_pathways(stack, contents, device_type, known.debug_dump_gcs)
+        others += _pathways_images(stack, others)
+        known.tpu_type, known.device_type = device_type, None  # create-pathways has only --tpu-type
+    else:
+        _refuse_misfit(stack, device_type)
+    if kind_of(device_type) == "tpu":
+        _refuse_unknown_chip(stack, device_type, contents.chips())
+    if known.debug_dump_gcs and not contents.has_gcloud():
+        raise InputError(
+            f"--debug-dump-gcs makes xpk run gcloud in the image, and {stack.name} has none. Add "
+            "`tools: [google-cloud-sdk]` to the matrix."
+        )
 
     # Under Pathways the user's container has no accelerator of its own.
     doctor = "jax-doctor --quick" + ("" if known.use_pathways else " --require-device")
@@ -62,11 +91,12 @@ def workload(stack: Stack, arguments: Sequence[str], *, preflight: bool = True) 
         "--tpu-type": known.tpu_type,
         "--device-type": known.device_type,
         "--script-dir": known.script_dir,
+        "--debug-dump-gcs": known.debug_dump_gcs,
         "--command": job(known.workload, [doctor, known.command] if preflight else [known.command]),
     }
-    others += ["--use-pathways"] if known.use_pathways else []
     own = [part for option, value in given.items() if value for part in (option, value)]
-    return Workload("--base-docker-image" if known.script_dir else "--docker-image", (*others, *own))
+    action = "create-pathways" if known.use_pathways else "create"
+    return Workload(action, "--base-docker-image" if known.script_dir else "--docker-image", (*others, *own))
 
 
 def job(name: str, scripts: Sequence[str]) -> str:
@@ -82,6 +112,36 @@ def kind_of(device_type: str) -> str | None:
 
 def arch_of(device_type: str) -> str:
     return "arm64" if device_type.startswith("gb200-") else "amd64"
+
+
+def _pathways_images(stack: Stack, arguments: Sequence[str]) -> list[str]:
+    """The options for those of Pathways' own images that the user has not named."""
+    given = {argument.partition("=")[0] for argument in arguments}
+    names = {"--server-image": "server", "--proxy-server-image": "proxy_server"}
+    images = {option: f"{_PATHWAYS}/{name}:jax-{stack.jax}" for option, name in names.items()}
+    return [part for option, image in images.items() if option not in given for part in (option, image)]
+
+
+def _refuse_unfit_for_pathways(stack: Stack, contents: Contents, device_type: str, dump: str | None) -> None:
+    """The user's container runs on an amd64 CPU node, so a cpu stack does as well as a tpu stack."""
+    if kind_of(device_type) not in ("tpu", None):
+        raise InputError(f"Pathways runs on TPUs, and {device_type} is not a TPU type.")
+    if stack.platform.arch != "amd64":
+        raise InputError(f"{stack.name} is built for {stack.platform}, and Pathways' nodes are amd64.")
+    if dump:
+        raise InputError("xpk has no --debug-dump-gcs under Pathways. Leave it out.")
+    if "pathwaysutils" not in contents.packages:
+        raise InputError(f"Pathways needs pathwaysutils, which {stack.name} lacks. Add it to `packages`.")
+
+
+def _refuse_unknown_chip(stack: Stack, device_type: str, known: Collection[str]) -> None:
+    chip = device_type.partition("-")[0]
+    # xpk also spells tpu7x as tpu7, and v5litepod is sold as v5e.
+    if known and {"tpu7": "tpu7x", "v5e": "v5litepod"}.get(chip, chip) not in known:
+        raise InputError(
+            f"jax {stack.jax} does not know {chip} TPUs, so the job would run on the CPU. It knows "
+            f"{', '.join(known)}. Name a stack with a newer jax."
+        )
 
 
 def _refuse_misfit(stack: Stack, device_type: str) -> None:

@@ -11,28 +11,27 @@ from jaxstack.host import process
 from jaxstack.host.process import Outcome
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
-from jaxstack.runtime import bubblewrap, docker
+from jaxstack.runtime import bubblewrap, docker, namespaces
 from jaxstack.runtime.job import Job, Mount
 
-__all__ = ["Job", "Mount", "Outcome", "attach", "choose", "run"]
+__all__ = ["Job", "Mount", "Outcome", "archive", "attach", "choose", "run"]
 
 _RUNTIMES = {"bubblewrap": bubblewrap.command, "docker": docker.command}
 
 
 def choose(preferred: str | None = None, *, owners: bool = False) -> str:
-    """JAXSTACK_RUNTIME, or the preferred one, or bubblewrap where it works, or Docker."""
+    """The first of: JAXSTACK_RUNTIME, `preferred`, the host's bubblewrap, Docker, a fetched bubblewrap."""
     if chosen := os.environ.get("JAXSTACK_RUNTIME") or preferred:
         if chosen not in _RUNTIMES:
             raise InputError(f"JAXSTACK_RUNTIME: `{chosen}` is not a runtime. {suggest(chosen, _RUNTIMES)}")
         return chosen
-    if not (obstacle := bubblewrap.obstacle(owners=owners)):
+    if bubblewrap.is_installed() and (not owners or namespaces.has_many_users()):
         return "bubblewrap"
     if docker.is_available():
         return "docker"
-    raise JaxstackError(
-        f"nothing here can run an image: {obstacle}, and no Docker daemon answers. "
-        "Run `sudo apt-get install bubblewrap mmdebstrap uidmap`, or start Docker."
-    )
+    if bubblewrap.is_installed() or not (obstacle := namespaces.obstacle()):
+        return "bubblewrap"
+    raise JaxstackError(f"nothing here can run an image: no Docker daemon answers, and {obstacle}.")
 
 
 def run(
@@ -40,7 +39,22 @@ def run(
 ) -> Outcome:
     """Run with no stdin, and keep the end of the output. With `stdout`, that stream goes to the file."""
     with _command(store, image, job, choose(runtime, owners=job.owners)) as command:
-        return process.capture(command, stdout=stdout, timeout=job.timeout, only_tail=True)
+        return process.capture(command, stdout=stdout, timeout=job.timeout, only_tail=True, log=job.log)
+
+
+def archive(store: Store, image: Image, job: Job, into: Path, top: str = "") -> Outcome:
+    """Run a job that writes a tar to stdout. `top` is a pattern for the tar's folder, if not the root."""
+    log = into.with_name("owners.json")
+    outcome = run(store, image, replace(job, owners=True, owners_log=log), stdout=into)
+    if outcome.status == 0 and log.exists():
+        from jaxstack.runtime import owners
+
+        if owners.apply(log, into, top) and job.log:
+            job.log(
+                "warning: without subordinate IDs a command cannot switch user, so the files that it made "
+                "belong to root. Add a chown for them."
+            )
+    return outcome
 
 
 def attach(store: Store, image: Image, job: Job, runtime: str | None = None) -> int:

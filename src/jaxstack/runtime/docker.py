@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jaxstack.errors import JaxstackError
@@ -82,6 +83,7 @@ def outside_network(client: "DockerClient") -> str:
 
 @contextmanager
 def command(store: Store, image: Image, job: Job) -> Iterator[list[str]]:
+    job = replace(job, user=job.user_in(image))
     with daemon() as client, container(client, ensure_loaded(client, store, image), image.arch, job) as line:
         yield line
 
@@ -103,7 +105,8 @@ def container(client: "DockerClient", image: str, arch: str, job: Job) -> Iterat
         f"--platform=linux/{arch}",
         "--log-driver=none",
     ]
-    line += [f"--hostname={HOSTNAME}", "--shm-size=4g", "--entrypoint=", "--user=0"]
+    line += [f"--hostname={HOSTNAME}", "--shm-size=4g", "--entrypoint=", f"--user={job.user or 0}"]
+    line += ["--gpus=all"] if job.gpus else []
     line.append(f"--network={outside_network(client) if job.network else 'none'}")
     if job.interactive:
         line.append("-it" if sys.stdin.isatty() and sys.stdout.isatty() else "-i")

@@ -1,9 +1,11 @@
 """What to run in an image."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from jaxstack.oci.model import Image
 
 HOSTNAME = "localhost"
 """It resolves with no network, which gloo needs."""
@@ -28,10 +30,22 @@ class Job:
     """False leaves it loopback only."""
     interactive: bool = False
     owners: bool = False
-    """Whether it must be able to give files to other users, as dpkg does."""
+    """Whether it must run as root and be able to give files to other users, as dpkg does."""
     timeout: float | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)
     """Read-only files to add, by their path in the image."""
+    user: str | None = None
+    """In place of the image's."""
+    gpus: bool = False
+    log: Callable[[str], None] | None = None
+    """Gets each line of stderr as it is written."""
+    owners_log: Path | None = None
+    """Where a sandbox with a single user notes the owners that it could not set."""
+
+    def user_in(self, image: Image) -> str:
+        """A base image's own USER does not count, as the images built on it do not keep it."""
+        is_stack = "jaxstack.version" in image.labels and not self.owners
+        return self.user or (is_stack and image.settings.get("User")) or "root"
 
 
 def proxies() -> dict[str, str]:

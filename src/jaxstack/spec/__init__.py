@@ -1,17 +1,19 @@
 """Stack + Lock -> ImageSpec: the one description behind both the Dockerfile and the direct engine."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from jaxstack import __version__
+from jaxstack import __version__, conda
 from jaxstack.cache import key_of
 from jaxstack.errors import InputError
 from jaxstack.host import shipped
 from jaxstack.host.platforms import Platform
 from jaxstack.index.settings import Sources
+from jaxstack.lock import system
 from jaxstack.lock.format import Lock
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack, variables
@@ -21,8 +23,11 @@ from jaxstack.source.packages import Package
 from jaxstack.spec import contents, own
 
 TEMPLATE = "Dockerfile.j2"
-MIRRORED_TEMPLATE = "10b6cbe01800f79c2686202866877deb88a3fcacd5b96c5ab10811291a2fa21f"
+MIRRORED_TEMPLATE = "9a3ea0c945817167277fcfbf4adc2bbf9d9e9531c7b2aa292f1abfb1c2d42bb9"
 """The SHA-256 of the template whose every step the direct engine performs. Any other needs Docker."""
+_EARLIER_TEMPLATE = "58e0bb12a39a20ed97afe459d94b90d545eaa4bea50b50ca8a826029f8a7b37b"
+"""Version 0.2.0's, of which a project may have an unchanged copy."""
+TOOLS_PATH = "/opt/tools/programs"
 INPUTS_LABEL = "jaxstack.inputs"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -36,6 +41,10 @@ class ImageSpec:
     base: BaseChoice
     apt: tuple[str, ...]
     workload_apt: tuple[str, ...]
+    """The Debian packages above the base: the device's and the workload's."""
+    tools: tuple[str, ...]
+    """The conda-forge packages whose programs go on PATH."""
+    tool_packages: tuple[conda.Package, ...]
     lock: Lock
     """Has no pins until the stack is first locked."""
     tiers: tuple[frozenset[str], ...]
@@ -53,6 +62,8 @@ class ImageSpec:
     facts: Mapping[str, object]
     """The start of the image's manifest."""
     run: tuple[str, ...]
+    user: str | None
+    entrypoint: tuple[str, ...]
     template: str
     context: tuple[File, ...]
     """The user's own files in the stack's folder, for a custom template to COPY."""
@@ -64,8 +75,6 @@ class ImageSpec:
     @property
     def needs_docker(self) -> str | None:
         """Why the direct engine cannot build this, if so."""
-        if self.run:
-            return "`run` steps"
         return None if _is_mirrored(self.template) else "a changed template"
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
@@ -84,6 +93,7 @@ class ImageSpec:
             [[file.identity for file in group] for group in groups],
             [package.digest for package in self.projects.values()],
             [self.path, self.env, self.workdir, self.labels, self.run, self.template, self.compression],
+            [self.tools, [str(package) for package in self.tool_packages], self.user, self.entrypoint],
         )
 
 
@@ -98,7 +108,7 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
     template = _template(stack)
     path = ("/opt/venv/bin", *device.path)
     defaults = {
-        "PATH": ":".join([*path, "$PATH"]),
+        "PATH": ":".join([*path, "$PATH", *([TOOLS_PATH] if stack.tools else [])]),
         "JAXSTACK_DEVICE": device.name,
         "LANG": "C.UTF-8",
         "VIRTUAL_ENV": "/opt/venv",
@@ -113,7 +123,9 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         if stack.base.image
         else stack.base,
         apt=stack.apt,
-        workload_apt=stack.workload_apt,
+        workload_apt=_further_apt(stack),
+        tools=system.tool_names(stack),
+        tool_packages=locks.system.tools,
         lock=lock,
         tiers=_tiers(locks),
         files=own.files(),
@@ -133,6 +145,8 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         },
         facts=facts | {"held": list(device.held)},
         run=stack.run,
+        user=stack.user,
+        entrypoint=stack.entrypoint,
         template=template,
         context=() if _is_mirrored(template) else contents.context(stack),
         compression=stack.compression,
@@ -140,8 +154,15 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
     )
 
 
+def _further_apt(stack: Stack) -> tuple[str, ...]:
+    """Docker's Debian images have useradd, so steps take it for granted, but our base leaves it out."""
+    adds_users = any(re.search(r"\b(user|group)(add|mod)\b", step) for step in stack.run)
+    wanted = {*stack.device.apt, *stack.workload_apt, *(["passwd"] if adds_users else [])}
+    return tuple(sorted(wanted - set(stack.apt)))
+
+
 def _is_mirrored(template: str) -> bool:
-    return hashlib.sha256(template.encode()).hexdigest() == MIRRORED_TEMPLATE
+    return hashlib.sha256(template.encode()).hexdigest() in (MIRRORED_TEMPLATE, _EARLIER_TEMPLATE)
 
 
 def template_path(stack: Stack) -> Path:

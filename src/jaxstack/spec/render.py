@@ -34,6 +34,16 @@ def dockerfile(spec: ImageSpec, origin: str) -> str:
     except jinja2.TemplateError as error:
         line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
         raise InputError(f"{origin}{line}: {error.message}") from None
+    # A template that does not extend ours may not know these keys.
+    lines = {
+        "user": spec.user and f"USER {spec.user}",
+        "entrypoint": spec.entrypoint and f"ENTRYPOINT {json.dumps(spec.entrypoint)}",
+    }
+    for key, wanted in lines.items():
+        if wanted and wanted not in body.splitlines():
+            raise InputError(
+                f"{origin}: the template does not use the matrix's `{key}`. Add the line: {wanted}"
+            )
     return _sealed(body)
 
 

@@ -1,0 +1,105 @@
+"""The matrix's `tools`: conda-forge packages in a prefix of their own, as one layer."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxstack import conda
+from jaxstack.base.model import Base
+from jaxstack.cache import Table, key_of
+from jaxstack.errors import InputError
+from jaxstack.host import progress
+from jaxstack.oci.model import LAYER_FORMAT, Layer
+from jaxstack.oci.store import Store
+from jaxstack.oci.writer import new_layer
+from jaxstack.spec import TOOLS_PATH, ImageSpec
+
+PREFIX = "/opt/tools"
+PACKAGES = "opt/tools/conda-packages.json"
+# conda-meta holds this host's paths. Bytecode would be stale, as the layer changes its sources' times.
+_UNUSED = re.compile(r"(conda-meta|CACHEDIR\.TAG|share/(doc|info|man)|man|(.*/)?__pycache__)(/.*)?")
+_LAUNCHER = f"""#!/bin/bash
+# The tool's own dependencies are on PATH for the tool alone.
+export CONDA_PREFIX={PREFIX} PATH={PREFIX}/bin:$PATH
+for script in {PREFIX}/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script"; done
+"""
+
+
+@dataclass(frozen=True)
+class _Tools:
+    layer: Layer
+    programs: list[str]
+
+
+_TOOLS = Table("tool-layers", _Tools, lambda tools: [tools.layer.digest])
+_HIDDEN = Table("hidden-tools", list[str])
+
+
+def added(store: Store, base: Base, spec: ImageSpec) -> Base:
+    """The base with the spec's tools as one more layer, if it has any."""
+    if not spec.tools:
+        return base
+    listing = conda.listing(spec.tool_packages)
+    key = key_of(LAYER_FORMAT, spec.compression, spec.tools, listing, _LAUNCHER)
+    tools = store.cache.get_or_make(
+        _TOOLS, key, lambda: _make(store, spec, listing), lambda tools: store.has([tools.layer])
+    )
+    for path in _hidden(store, base, tools.programs):
+        name = path.rpartition("/")[2]
+        progress.say(f"warning: /{path} comes first on PATH. The tool of that name is {TOOLS_PATH}/{name}.")
+    return replace(
+        base, image=base.image.with_layers([tools.layer]), system=base.system | {PACKAGES: listing}
+    )
+
+
+def _make(store: Store, spec: ImageSpec, listing: str) -> _Tools:
+    label = f"tools: {' '.join(spec.tools)}"
+    with (
+        progress.step(f"adding {label}"),
+        store.cache.scratch() as scratch,
+        new_layer(store, spec.compression, label) as writer,
+    ):
+        root = scratch / "tools"
+        conda.install(store.cache, spec.tool_packages, root, subdir=spec.platform.conda, prefix=PREFIX)
+        programs = [path for name in spec.tools for path in _programs(root, spec, name)]
+        for source in sorted(root.rglob("*")):
+            if _UNUSED.fullmatch(relative := source.relative_to(root).as_posix()):
+                continue
+            path = f"{PREFIX}/{relative}".lstrip("/")
+            if source.is_symlink():
+                writer.add_symlink(path, str(source.readlink()))
+            elif source.is_dir():
+                writer.add_folder(path)
+            else:
+                with source.open("rb") as file:
+                    status = source.stat()
+                    writer.add_stream(path, status.st_size, file, 0o755 if status.st_mode & 0o100 else 0o644)
+        launchers = {path.rpartition("/")[2]: shlex.quote(f"{PREFIX}/{path}") for path in programs}
+        for name, program in launchers.items():
+            writer.add_file(
+                f"{TOOLS_PATH}/{name}".lstrip("/"), f'{_LAUNCHER}exec {program} "$@"\n'.encode(), 0o755
+            )
+        writer.add_file(PACKAGES, listing.encode())
+        return _Tools(writer.finish(), sorted(launchers))
+
+
+def _programs(root: Path, spec: ImageSpec, name: str) -> list[str]:
+    (package,) = (each for each in spec.tool_packages if each.identity[0] == name)
+    record = json.loads((root / "conda-meta" / f"{'-'.join(package.identity)}.json").read_bytes())
+    if programs := sorted(path for path in record["files"] if re.fullmatch(r"s?bin/[^./][^/]*", path)):
+        return programs
+    raise InputError(f"`tools` names {name}, which has no program of its own. Name the package that has it.")
+
+
+def _hidden(store: Store, base: Base, programs: list[str]) -> list[str]:
+    def read() -> list[str]:
+        from jaxstack.oci import scan
+
+        paths = [
+            f"{folder}/{name}" for name in programs for folder in ("usr/bin", "usr/sbin", "usr/local/bin")
+        ]
+        return sorted(scan.read(store, base.image.layers, paths))
+
+    return store.cache.get_or_make(_HIDDEN, key_of(base.image.digest, programs), read)

@@ -1,0 +1,87 @@
+"""An image's layers as one tar, with what upper layers replace or delete left out."""
+
+import io
+import posixpath
+import tarfile
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO
+
+from jaxstack.oci.model import EPOCH, Image, Layer
+from jaxstack.oci.store import CHUNK, Store
+from jaxstack.oci.unpack import OPAQUE, WHITEOUT
+
+
+def write(
+    store: Store,
+    image: Image,
+    into: IO[bytes],
+    extra: Mapping[str, bytes],
+    adjust: Callable[[tarfile.TarInfo], None],
+) -> None:
+    """The layers are read from the top down, so the first entry for a path wins.
+
+    The `extra` files lie above them all. `adjust` may change each entry before it is written.
+    """
+    written = set(extra)
+    closed: set[str] = set()  # the paths under which lower layers' entries are hidden
+    with tarfile.open(fileobj=into, mode="w|", bufsize=CHUNK) as target:
+        for path, content in extra.items():
+            info = tarfile.TarInfo(path)
+            info.size, info.mtime = len(content), EPOCH
+            info.mode = 0o755 if content.startswith(b"#!") else 0o644
+            target.addfile(info, io.BytesIO(content))
+        for layer in reversed(image.layers):
+            deleted, closing, files = set(), set(), set()
+            orphans: dict[str, list[tarfile.TarInfo]] = {}
+            for member, stream in _entries(store, layer):
+                folder, name = posixpath.split(path := member.name)
+                if name == OPAQUE:
+                    closing.add(folder)
+                elif name.startswith(WHITEOUT):
+                    deleted.add(posixpath.join(folder, name.removeprefix(WHITEOUT)))
+                elif path not in written and closed.isdisjoint(_parents(path)):
+                    written.add(path)
+                    adjust(member)
+                    if not member.isdir():
+                        closing.add(path)
+                    if member.islnk() and member.linkname not in files:
+                        orphans.setdefault(member.linkname, []).append(member)
+                    else:
+                        files.add(path)
+                        target.addfile(member, stream)
+            if orphans:
+                _adopt(store, layer, orphans, target)
+            written |= deleted
+            closed |= deleted | closing
+
+
+def _adopt(
+    store: Store, layer: Layer, orphans: dict[str, list[tarfile.TarInfo]], target: tarfile.TarFile
+) -> None:
+    """Give their content to hard links whose first name an upper layer replaced."""
+    for member, stream in _entries(store, layer):
+        if links := orphans.pop(member.name, None):
+            member.name = links[0].name
+            target.addfile(member, stream)
+            for link in links[1:]:
+                link.linkname = member.name
+                target.addfile(link)
+
+
+def _entries(store: Store, layer: Layer) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|", bufsize=64 << 10) as source:
+        for member in source:
+            member.name, member.pax_headers = _relative(member.name), {}
+            if member.islnk():
+                member.linkname = _relative(member.linkname)
+            if member.name and not member.isdev():
+                yield member, source.extractfile(member) if member.isfile() else None
+
+
+def _relative(path: str) -> str:
+    return posixpath.normpath(f"/{path}").lstrip("/")
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path:
+        yield (path := posixpath.dirname(path))
