@@ -33,8 +33,8 @@ class _Tools:
     programs: list[str]
 
 
-_TOOLS = Table("tool-layers", _Tools, lambda tools: [tools.layer.digest])
-_HIDDEN = Table("hidden-tools", list[str])
+_TOOLS = Table("tool-layers", _Tools, lambda tools: [tools.layer.digest], shared=True)
+_HIDDEN = Table("hidden-tools", list[str], shared=True)
 
 
 def added(store: Store, base: Base, spec: ImageSpec) -> Base:

@@ -11,7 +11,7 @@ from jaxstack.oci.model import Image, Layer
 from jaxstack.oci.store import Store
 from jaxstack.spec import ImageSpec
 
-_LINKS = Table("links", dict[str, str])
+_LINKS = Table("links", dict[str, str], shared=True)
 _WITH_LINKS = (
     "bin",
     "etc",

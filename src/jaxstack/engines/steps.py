@@ -14,7 +14,7 @@ from jaxstack.spec import ImageSpec
 
 MAX_LAYERS = 120
 """Docker and containerd stop near 127."""
-_STEPS = Table("steps", Layer, lambda layer: [layer.digest])
+_STEPS = Table("steps", Layer, lambda layer: [layer.digest], shared=True)
 
 
 def applied(store: Store, spec: ImageSpec, image: Image) -> Image:

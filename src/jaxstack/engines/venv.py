@@ -9,7 +9,7 @@ from jaxstack.host import process
 from jaxstack.source.files import File
 from jaxstack.spec import ImageSpec
 
-_SCRIPTS = Table("activate", dict[str, str])
+_SCRIPTS = Table("activate", dict[str, str], shared=True)
 
 
 def files(cache: Cache, base: Base, spec: ImageSpec, versions: Mapping[str, str]) -> list[File]:

@@ -15,18 +15,19 @@ from jaxstack.oci import scan
 from jaxstack.oci.model import canonical
 from jaxstack.oci.registry import Artifact
 from jaxstack.oci.store import Store
+from jaxstack.publish import inventory
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 _OS_RELEASE = "usr/lib/os-release"
-_DISTRIBUTIONS = Table("releases", tuple[str, str])
+_DISTRIBUTIONS = Table("releases", tuple[str, str], shared=True)
 Component = dict[str, Any]
 
 
 def of(store: Store, build: Build) -> Artifact:
     image = build.image
     try:
-        manifest = json.loads(scan.read(store, image.layers, [MANIFEST])[MANIFEST])
-    except (KeyError, ValueError):
+        manifest = json.loads(inventory.manifest(store, image) or b"")
+    except ValueError:
         raise JaxstackError(
             f"the image has no readable /{MANIFEST}, from which its SBOM is made. Keep the template's "
             "step that runs describe.py."
