@@ -26,7 +26,6 @@ def lock_text(folder, stack=CPU):
 def test_a_lock_has_hashes_as_of_its_date_and_no_address(tiny, index):
     index.add("lib", "1.0", day="2025-06-01")
     index.add("lib", "2.0", day="2025-06-02")
-    index.add("lib", "1.5", day=None)
     tiny.matrix(TINY, "packages: [lib]\n").run("lock")
     sha256 = index.projects["lib"]["lib-1.0-py3-none-any.whl"]["hashes"]["sha256"]
     assert f"lib==1.0 \\\n    --hash=sha256:{sha256}\n" in lock_text(tiny)
@@ -93,19 +92,18 @@ def test_what_jax_rules_out_is_refused_with_the_line(tiny, index, entry, message
     assert f"stacks.yaml:3: {message}" in tiny.matrix(f"jax:\n  {entry}\n").run("lock", status=2).stderr
 
 
-@pytest.mark.parametrize("setting", ["PIP_EXTRA_INDEX_URL", "UV_INDEX", "PIP_FIND_LINKS"])
-def test_files_without_dates_are_passed_over_unless_excused(tiny, index, other_index, setting):
-    index.add("lib", "0.9")
+@pytest.mark.parametrize("setting", ["PIP_EXTRA_INDEX_URL", "UV_INDEX", "PIP_FIND_LINKS", "same index"])
+def test_private_files_without_dates_are_taken_and_marked(tiny, index, other_index, setting):
     index.add("lib", "1.0")
-    for name, version in [("lib", "1.0"), ("lib", "3.0"), ("private", "1.0")]:
-        other_index.add(name, version, day=None)
-    tiny.env[setting] = str(other_index.folder) if setting == "PIP_FIND_LINKS" else other_index.url
-    tiny.matrix(TINY, "packages: [lib]\n").run("lock")
-    assert tiny.pins(CPU)["lib"] == "1.0"
-    tiny.matrix(TINY, "packages: [lib, private]\n")
-    assert "files of private that would fit have no upload time" in tiny.run("lock", status=1).stderr
-    tiny.matrix(TINY, "packages: [lib, private]\ndates: {private: any}\n").image(CPU)
-    assert tiny.pins(CPU).items() >= {"lib": "1.0", "private": "1.0"}.items()
+    private = index if setting == "same index" else other_index
+    for name, version in [("lib", "3.0"), ("private", "1.0")]:
+        private.add(name, version, day=None)
+    if private is other_index:
+        tiny.env[setting] = str(other_index.folder) if setting == "PIP_FIND_LINKS" else other_index.url
+    said = tiny.matrix(TINY, "packages: [lib, private]\n").run("build", "--no-test").stderr
+    assert tiny.pins(CPU).items() >= {"lib": "3.0", "private": "1.0"}.items()
+    assert "# undated: lib private\n" in lock_text(tiny)
+    assert "does not bound them: lib, private" in said
 
 
 def test_building_from_a_lock_needs_no_dates(tiny, index, tmp_path):
@@ -144,7 +142,10 @@ def test_a_conflict_with_jax_names_the_stacks_that_would_fit(tiny, index):
 def test_a_package_that_falls_far_behind_is_reported_with_the_reason(tiny, index):
     index.add("lib", "1.0")
     index.add("lib", "2.0", requires=["jax>=1.1"], day="2025-05-01")
-    message = " ".join(tiny.matrix(TINY, WORKLOAD % "packages: [lib]").run("lock").stderr.split())
+    said = tiny.matrix(TINY, WORKLOAD % "packages: [lib]").run("lock").stderr
+    assert "lib 1.0 (2.0 was out). `jaxstack lock --explain" in said
+    message = " ".join(tiny.run("lock", "--explain").stdout.split())
+    assert "unsatisfiable" not in said + message
     assert "lib is locked at 1.0, although 2.0 was out" in message
     assert "depends on jax>=1.1" in message
 
@@ -183,17 +184,18 @@ def test_pip_tools_gives_uvs_pins_and_keeps_to_the_date(tmp_path, cache, other_i
         index.add_jax()
         index.add("lib", "1.0", requires=["six"])
         index.add("lib", "2.0", day="2025-07-01")
-        other_index.add("lib", "3.0", day=None)
-        wheels.wheel(other_index.folder, "lib", "4.0")
+        other_index.add("private", "3.0", day=None)
+        wheels.wheel(other_index.folder, "private", "4.0")
         pins = {}
         for resolver in ("uv", "pip-tools"):
             folder = Folder(tmp_path / resolver, cache, index)
             folder.env |= {"PIP_EXTRA_INDEX_URL": other_index.url, "PIP_FIND_LINKS": str(other_index.folder)}
-            folder.matrix(TINY, f"packages: [lib]\nresolver: {resolver}\n").run("lock")
+            folder.matrix(TINY, f"packages: [lib, private]\nresolver: {resolver}\n").run("lock")
             pins[resolver] = lock_text(folder)
     finally:
         index.close()
     assert "lib==1.0" in pins["uv"]
+    assert "private==4.0" in pins["uv"]
     assert pins["pip-tools"] == pins["uv"]
 
 
@@ -205,9 +207,11 @@ def test_pip_tools_resolves_the_real_stack_as_uv_did(tmp_path, cache):
     assert format.read(tmp_path / lock) == format.read(CHECKOUT / lock)
 
 
-def test_an_index_without_hashes_cannot_lock_but_can_build(tiny, index):
+def test_an_index_without_hashes_gives_the_same_lock_and_image(tiny, index):
     image = tiny.matrix(TINY).image("jax1.0.0-cpu")
     for entry in (entry for files in index.projects.values() for entry in files.values()):
         entry["hashes"] = {}
-    assert "states no SHA-256 for jax 1.0.0" in tiny.run("lock", "--upgrade", status=1).stderr
+    before = lock_text(tiny)
+    tiny.run("lock", "--upgrade")
+    assert lock_text(tiny) == before
     assert tiny.with_own_cache(tiny.root.parent / "cache", "jax1.0.0-cpu").image("jax1.0.0-cpu") == image

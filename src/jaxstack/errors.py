@@ -10,6 +10,9 @@ class JaxstackError(Exception):
 
     exit_status = 1
 
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
 
 class InputError(JaxstackError):
     """The command line or one of the user's files is wrong."""
@@ -25,9 +28,23 @@ class SourceChangedError(JaxstackError):
     """One of the user's files was saved after it was hashed. Nothing was cached under the earlier hash."""
 
 
+_hidden: dict[str, str] = {}
+
+
+def hide(value: str, placeholder: str) -> None:
+    """From now on, messages show `placeholder` in place of `value`."""
+    _hidden[value] = placeholder
+
+
 def redact(text: str) -> str:
-    """Hide the user name and password of every URL in `text`."""
-    return re.sub(r"(?<=://)[^/\s]+@", "****@", text)
+    """Hide the user name and password of every URL in `text`, and every value given to `hide`."""
+    text = re.sub(r"(?<=://)[^/\s]+@", "****@", text)
+    for value in sorted(_hidden, key=len, reverse=True):
+        if value in text:
+            # A short value such as `1` is hidden only where it is a whole part of a URL.
+            pattern = re.escape(value) if len(value) > 5 else rf"(?<=[/=@]){re.escape(value)}(?![\w.])"
+            text = re.sub(pattern, _hidden[value], text)
+    return text
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

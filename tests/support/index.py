@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from pip._internal.models.index import PyPI
 
@@ -90,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server.index
         index.requests.append(self.path)
-        kind, _, name = self.path.strip("/").partition("/")
+        kind, _, name = unquote(self.path).strip("/").partition("/")
         if index.fault and index.fault(self):
             return
         if (

@@ -6,12 +6,16 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
+import jaxstack
 from jaxstack import matrix
 from jaxstack.api.project import Project
 from jaxstack.base import bases
 from jaxstack.cache import Cache
+from jaxstack.host.progress import Reporter
 from jaxstack.lock import changes
 from jaxstack.oci.store import Store
 
@@ -62,6 +66,20 @@ class Folder:
 
     def shell(self, stack, script, *options, **more):
         return self.run("run", *options, stack, "--", "bash", "-ec", script, **more).stdout
+
+    def lock(self, stack, **options):
+        """Lock in this process, which is quicker than a command. Returns the pins and what was said."""
+        said = []
+        reporter = Reporter()
+        reporter.say = said.append
+        with chdir(self.root), mock.patch.dict(os.environ, self.env, clear=True):
+            return jaxstack.load(reporter=reporter).lock(stack, **options).pins, "\n".join(said)
+
+    def git(self, *arguments):
+        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments]
+        return subprocess.run(
+            command, cwd=self.root, check=True, capture_output=True, text=True
+        ).stdout.strip()
 
     def open(self):
         return Project(matrix.load(self.root / "stacks.yaml"), Cache(self.cache))

@@ -1,13 +1,22 @@
 """Stack -> Locks -> ImageSpec, with both written to images/."""
 
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
 from jaxstack import spec
-from jaxstack.cache import Cache
-from jaxstack.errors import JaxstackError
+from jaxstack.cache import Cache, Table, key_of
+from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import progress
 from jaxstack.lock import locks as lock_files
-from jaxstack.lock.locks import Locks
+from jaxstack.lock.locks import Locks, State
 from jaxstack.matrix import Matrix, Stack
 from jaxstack.spec import ImageSpec, render
+
+NAMED_AT_MOST = 8
+
+
+_AUDITED = Table("audited-locks", bool)
 
 
 def lock(
@@ -21,28 +30,87 @@ def lock(
 ) -> Locks:
     """Bring the stack's locks up to date, its parents' first. With `locked`, a stale lock is an error."""
     if locked:
-        if (locks := lock_files.read(cache, stack)).state != "current":
-            raise JaxstackError(
-                f"the lock of {stack.name} is {locks.state}. Run `jaxstack lock {stack.name}`."
-            )
+        locks = lock_files.read(cache, stack)
+        if locks.state != "current" or _corrected(cache, stack, locks):
+            state = "stale" if locks.packages else "missing"
+            raise JaxstackError(f"the lock of {stack.name} is {state}. Run `jaxstack lock {stack.name}`.")
         return locks
     parent = None
     if stack.parent:
         shares_base = stack.parent.base == stack.base
         parent = lock(cache, matrix, stack.parent, refresh_base=refresh_base and shares_base)
     stored = lock_files.read(cache, stack, parent, afresh=upgrade)
-    if stored.state == "current" and not refresh_base:
+    locks = (stored.has_current_packages and _corrected(cache, stack, stored)) or stored
+    if locks is stored and stored.state == "current" and not refresh_base:
         return stored
-    from jaxstack.lock import update
+    from jaxstack.lock import audit, remarks, update
 
-    locks = update.updated(cache, stack, stored, matrix.stacks.values(), refresh_base=refresh_base)
+    locks = update.updated(cache, stack, locks, matrix.stacks.values(), refresh_base=refresh_base)
     if locks != stored:
         lock_files.write(stack, locks)
+    if not stored.has_current_packages:
+        with suppress(JaxstackError):  # The lock is written, and stands without the remarks.
+            if stored.packages and not stored.packages.settings:
+                _say_substitutes(stack, audit.substitutes(cache, stored, locks))
+            for remark in remarks.of(cache, stack, locks):
+                progress.say(remark)
     return locks
+
+
+def state(cache: Cache, stack: Stack) -> State:
+    """The lock's state, once a lock from 0.2.0 has been checked for substitutes."""
+    locks = lock_files.read(cache, stack)
+    return "stale" if locks.state == "current" and _corrected(cache, stack, locks) else locks.state
+
+
+def explain(cache: Cache, stack: Stack, locks: Locks) -> list[str]:
+    """Why each requested package that is locked far behind its newest release is so."""
+    from jaxstack.lock import remarks
+
+    return list(remarks.explained(cache, stack, locks))
+
+
+def _corrected(cache: Cache, stack: Stack, locks: Locks) -> Locks | None:
+    """For a current lock from 0.2.0 that holds a substitute: the right lock. It is looked for once."""
+    if not locks.packages or locks.packages.settings:
+        return None
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(("PIP_", "UV_")))
+    if cache.get(_AUDITED, key := key_of(str(locks.packages), locks.inputs.settings, settings)):
+        return None
+    from jaxstack.lock import audit
+
+    try:
+        with progress.reporting(progress.SILENT):
+            corrected = audit.corrected(cache, stack, locks)
+    except InputError:
+        raise
+    except JaxstackError as error:
+        reason = str(error).partition(":")[0]
+        progress.say(f"{stack.name}: its lock is from 0.2.0, and was not checked for substitutes: {reason}")
+        return None
+    if corrected:
+        _say_substitutes(stack, audit.substitutes(cache, locks, corrected))
+    else:
+        cache.put(_AUDITED, key, True)
+    return corrected
+
+
+def _say_substitutes(stack: Stack, sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        progress.say(
+            f"warning: the lock of {stack.name} held a substitute: {sentence}. Images built from it have the "
+            "wrong package."
+        )
 
 
 def render_files(stack: Stack, locks: Locks, *, stage: bool = False) -> ImageSpec:
     described = spec.of(stack, locks)
     if changed := render.write(stack, described, locks.inputs, stage=stage):
         progress.say(f"  wrote {', '.join(changed)} in images/{stack.name}")
+    if left_out := described.left_out:
+        more = f" and {len(left_out) - NAMED_AT_MOST} more" if left_out[NAMED_AT_MOST:] else ""
+        progress.say(
+            f"{stack.name}: left out by ignore rules: {', '.join(left_out[:NAMED_AT_MOST])}{more}. "
+            "A path that `copy` names is copied."
+        )
     return described

@@ -1,24 +1,53 @@
 """Starting a project."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from jaxstack.api import locking
 from jaxstack.api.project import Project
-from jaxstack.errors import InputError
-from jaxstack.host import atomic, progress, shipped
+from jaxstack.cache import Cache
+from jaxstack.errors import InputError, suggest
+from jaxstack.host import atomic, progress
+from jaxstack.host import shipped as shipped_files
+from jaxstack.matrix.devices import DEVICES
+from jaxstack.starter import survey
 
 
-def init(folder: Path) -> Project:
-    """Write the shipped matrix, with its locks and Dockerfiles."""
-    sources = [*shipped.ROOT.glob("images/*/requirements.txt"), shipped.ROOT / "stacks.yaml"]
-    targets = {folder / source.relative_to(shipped.ROOT): source.read_bytes() for source in sources}
-    for target, content in reversed(targets.items()):
-        if target.exists() and (target.name == "stacks.yaml" or target.read_bytes() != content):
+def init(
+    folder: Path, devices: Sequence[str] = (), *, shipped: bool = False, ci: str | None = None
+) -> Project:
+    """Write a matrix with one workload for the folder's project, or else the shipped one with its locks."""
+    if unknown := [name for name in devices if name not in DEVICES]:
+        raise InputError(f"--device {unknown[0]}: no such device. {suggest(unknown[0], DEVICES)}")
+    path = folder / "stacks.yaml"
+    files = {}
+    if ci:
+        from jaxstack.api.ci import github_files
+
+        files = {folder / name: content for name, content in github_files(folder).items()}
+    if path.exists():
+        # A project that has its matrix can still get the workflows.
+        if not ci or devices or shipped:
+            raise InputError(f"{path} exists already, and is left as it is.")
+    elif found := None if shipped else survey.of(folder):
+        from jaxstack.starter import draft
+
+        with (cache := Cache.from_environment()).in_use():
+            files[path] = draft.text(cache, found, devices).encode()
+    elif devices:
+        raise InputError("--device needs a project in the folder. The shipped matrix has every device.")
+    else:
+        root = shipped_files.ROOT
+        for source in (*root.glob("images/*/requirements.txt"), root / "stacks.yaml"):
+            files[folder / source.relative_to(root)] = source.read_bytes()
+    for target, content in files.items():
+        if target.exists() and target.read_bytes() != content:
             raise InputError(f"{target} exists already, and is left as it is.")
-    for target, content in targets.items():
+    for target, content in files.items():
         atomic.write(target, content)
-    project = Project.load(folder / "stacks.yaml")
-    with progress.reporting(progress.SILENT):
-        for stack in project.matrix.select([]):
-            locking.render_files(stack, project.locks(stack))
+    project = Project.load(path)
+    if any(target.name == "requirements.txt" for target in files):
+        with progress.reporting(progress.SILENT):
+            for stack in project.matrix.select([]):
+                locking.render_files(stack, project.locks(stack))
     return project

@@ -22,6 +22,7 @@ from jaxstack.search import bisect as bisecting
 from jaxstack.search import command, operands, upgrade
 from jaxstack.search.operands import Operand
 from jaxstack.search.trials import Proposal, Trials
+from jaxstack.source import outputs
 from jaxstack.spec import render
 
 
@@ -162,6 +163,11 @@ def overview(
             for stack, build in zip(stacks, builds, strict=True)
         ]
     return page.overview(rows, {build.stack.name: build.image for build in builds if build})
+
+
+def write_overview(found: page.Overview, path: Path, *, markdown: bool = False) -> None:
+    outputs.refuse_foreign(path)
+    atomic.write(path, overview_text(found, markdown=markdown).encode())
 
 
 def overview_text(found: page.Overview, *, markdown: bool = False) -> str:

@@ -18,14 +18,27 @@ check_option = click.option(
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default=".")
-def init(folder: Path) -> None:
-    """Write a starter stacks.yaml, with its locks."""
+@click.option(
+    "--device",
+    "devices",
+    metavar="NAME",
+    multiple=True,
+    help="cpu, tpu, cuda12 or cuda13; may be repeated. Default: cpu, and what the project asks jax for.",
+)
+@click.option("--shipped", is_flag=True, help="Write the shipped matrix, whatever the folder holds.")
+@click.option("--ci", type=click.Choice(["github"]), help="Also write workflows that check and publish.")
+def init(folder: Path, devices: tuple[str, ...], shipped: bool, ci: str | None) -> None:
+    """Write a stacks.yaml for the project in DIR, or else the shipped matrix."""
     from jaxstack.api import starter
 
-    project = starter.init(folder)
-    click.echo(
-        f"wrote {folder / 'stacks.yaml'} with {len(project.matrix.stacks)} stacks. See `jaxstack list`."
-    )
+    is_new = not (path := folder / "stacks.yaml").exists()
+    stacks = starter.init(folder, devices, shipped=shipped, ci=ci).matrix.select([])
+    if ci:
+        click.echo(f"wrote the workflows in {folder / '.github'}")
+    if is_new and (workloads := [stack.name for stack in stacks if stack.workload]):
+        click.echo(f"wrote {path}:\n\n{path.read_text('utf-8')}\nNext: jaxstack build {workloads[0]}")
+    elif is_new:
+        click.echo(f"wrote {path} with {len(stacks)} stacks. See `jaxstack list`.")
 
 
 @click.command("list")
@@ -73,8 +86,15 @@ def list_(patterns: tuple[str, ...], as_json: bool) -> None:
     multiple=True,
     help="Move this pin and hold the rest. It gets a date of its own in the matrix.",
 )
-def lock(patterns: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[str, ...]) -> int:
+@click.option("--explain", is_flag=True, help="Say why packages are locked behind their newest release.")
+def lock(
+    patterns: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[str, ...], explain: bool
+) -> int:
     """Write the locks that are missing or stale."""
+    from jaxstack.api import locking
+
+    if explain and (check or packages):
+        raise click.UsageError("--explain goes with neither --check nor --upgrade-package.")
     if check and (upgrade or packages):
         raise click.UsageError("--check writes nothing, so it cannot upgrade.")
     if upgrade and packages:
@@ -89,13 +109,16 @@ def lock(patterns: tuple[str, ...], check: bool, upgrade: bool, packages: tuple[
         return 0
 
     def report(stack: "Stack") -> bool:
-        state = project.locks(stack).state
+        state = locking.state(project.cache, stack)
         at_first_use = project.awaits_first_use(stack) and not patterns
         click.echo(f"{stack.name}: {'to be locked at first use' if at_first_use else state}")
         return state == "current" or at_first_use
 
     def write(stack: "Stack") -> None:
-        click.echo(f"{stack.name}: {len(project.lock(stack, upgrade=upgrade).pins)} packages")
+        locks = project.lock(stack, upgrade=upgrade)
+        click.echo(f"{stack.name}: {len(locks.pins)} packages")
+        for reason in locking.explain(project.cache, stack, locks) if explain else ():
+            click.echo(reason)
 
     parents_first = sorted(project.matrix.select(patterns), key=lambda stack: len(stack.lineage))
     return common.for_each(parents_first, report if check else write)

@@ -10,7 +10,7 @@ import click
 from jaxstack.cli import common
 from jaxstack.cli.terminal import TERMINAL
 from jaxstack.errors import InputError, JaxstackError, suggest
-from jaxstack.host import atomic, progress
+from jaxstack.host import progress
 
 if TYPE_CHECKING:
     from jaxstack.api.project import Project
@@ -171,7 +171,7 @@ def report(
         click.echo(upkeep.overview_text(overview, markdown=True).encode(), nl=False)
     else:
         path = output or Path("report.html")
-        atomic.write(path, upkeep.overview_text(overview, markdown=markdown).encode())
+        upkeep.write_overview(overview, path, markdown=markdown)
         click.echo(f"wrote {path}")
 
 

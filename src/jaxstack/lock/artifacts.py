@@ -3,18 +3,16 @@
 import hashlib
 import threading
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging import tags
-from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host.platforms import GLIBC_MINOR, Platform
 from jaxstack.host.progress import Advance
+from jaxstack.index import tags
 from jaxstack.index.settings import Sources
 from jaxstack.lock.format import Pin
 from jaxstack.lock.inputs import Inputs
@@ -35,27 +33,15 @@ class Artifact:
         return self.filename.endswith(".whl")
 
 
-_CHOSEN = Table("artifacts", Artifact)
+class _WrongHashError(JaxstackError):
+    pass
+
+
+_CHOSEN = Table("artifacts", Artifact, shared=True)
 
 
 def downloads_for(cache: Cache, inputs: Inputs) -> "Downloads":
     return Downloads(cache, inputs.sources, inputs.python, inputs.platform)
-
-
-@cache
-def tag_ranks(python: str, platform: Platform) -> dict[tags.Tag, int]:
-    """The wheel tags that the image takes, ranked as pip would rank them there."""
-    aliases = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-    systems = []
-    for minor in range(GLIBC_MINOR, 4, -1):
-        systems += [f"manylinux_2_{minor}", *([aliases[minor]] if minor in aliases else [])]
-    names = [f"{system}_{platform.machine}" for system in (*systems, "linux")]
-    version, interpreter = Version(python).release, "cp" + python.replace(".", "")
-    ordered = [
-        *tags.cpython_tags(version, [interpreter], names),
-        *tags.compatible_tags(version, interpreter, names),
-    ]
-    return {tag: rank for rank, tag in enumerate(ordered)}
 
 
 class Downloads:
@@ -82,12 +68,18 @@ class Downloads:
         """The best wheel among the pin's hashes, or else its source archive."""
 
         def make() -> Artifact:
-            if (file := self._best(pin)).sha256:
-                return Artifact(file.filename, file.sha256, self.index.size(file))
-            return self._download(pin, file, pin.hashes, lambda count: None)
+            failure = self._gone(pin)
+            for file in self._offered(pin):
+                if file.sha256:
+                    return Artifact(file.filename, file.sha256, self.index.size(file))
+                try:
+                    return self._download(pin, file, pin.hashes, lambda count: None)
+                except _WrongHashError as error:
+                    failure = error
+            raise failure
 
         key = key_of(pin.requirement, pin.hashes, self.python, str(self.platform), GLIBC_MINOR)
-        return self.cache.get_or_make(_CHOSEN, key, make)
+        return self.cache.get_or_make(_CHOSEN, key, make, lambda artifact: artifact.sha256 in pin.hashes)
 
     def path(self, artifact: Artifact) -> Path:
         return self.cache.root / "downloads" / artifact.sha256 / artifact.filename
@@ -97,11 +89,14 @@ class Downloads:
         if self.is_intact(artifact):
             advance(artifact.size)
             return self.path(artifact)
-        offered = [file for file in self._offered(pin) if file.filename == artifact.filename]
-        if not offered:
-            raise self._gone(pin)
-        self._download(pin, offered[0], (artifact.sha256,), advance)
-        return self.path(artifact)
+        failure = self._gone(pin)
+        for file in self._offered(pin):
+            if file.filename == artifact.filename and file.sha256 in (None, artifact.sha256):
+                try:
+                    return self.path(self._download(pin, file, (artifact.sha256,), advance))
+                except _WrongHashError as error:
+                    failure = error
+        raise failure
 
     def is_intact(self, artifact: Artifact) -> bool:
         path = self.path(artifact)
@@ -117,39 +112,27 @@ class Downloads:
         return artifact
 
     def _offered(self, pin: Pin) -> list["File"]:
-        """The pin's files that are not known to differ from the lock, those that state a hash first."""
+        """The pin's files that fit the image and are not known to differ from the lock, the best first."""
         from jaxstack.index.client import File
 
         if isinstance(pin.origin, Archive):
-            return [File(pin.origin.filename, pin.origin.url, Version("0"))]
+            url = self.sources.with_logins(pin.origin.url)
+            return [File(Archive(url).filename, url, Version("0"))]
         files = [file for file in self.index.files(pin.name) if file.version == Version(pin.version)]
-        stated = [file for file in files if file.sha256 in pin.hashes]
-        unstated = [file for file in files if not file.sha256]
-        # A folder or page of links may hold private builds of a version: then only an index's word counts.
-        return stated or unstated
-
-    def _best(self, pin: Pin) -> "File":
-        ranks = tag_ranks(self.python, self.platform)
-        wheels, archives = [], []
-        for file in self._offered(pin):
-            if not file.filename.endswith(".whl"):
-                archives.append(file)
-                continue
-            _, _, build, wheel_tags = parse_wheel_filename(file.filename)
-            if fits := [ranks[tag] for tag in wheel_tags if tag in ranks]:
-                wheels.append((-min(fits), build, file))
-        if wheels:
-            return max(wheels, key=lambda entry: entry[:2])[2]
-        if archives:
-            return archives[0]
-        raise self._gone(pin)
+        files = [file for file in files if file.sha256 in (None, *pin.hashes)]
+        # A file that states no hash is tried only if the lock has one that no file states.
+        if {file.sha256 for file in files} >= set(pin.hashes):
+            files = [file for file in files if file.sha256]
+        ranked = [(tags.preference(file.filename, self.python, self.platform), file) for file in files]
+        fitting = [(rank, bool(file.sha256), file) for rank, file in ranked if rank is not None]
+        return [file for *_, file in sorted(fitting, key=lambda entry: entry[:2], reverse=True)]
 
     def _download(self, pin: Pin, file: "File", hashes: tuple[str, ...], advance: Advance) -> Artifact:
         with self.cache.scratch() as scratch:
             with (scratch / file.filename).open("wb") as partial:
                 sha256 = self.index.download(file.url, file.filename, partial, advance)
             if sha256 not in hashes:
-                raise JaxstackError(
+                raise _WrongHashError(
                     f"{file.filename} has the hash sha256:{sha256}, which the lock does not allow for "
                     f"{pin.name}. The download is damaged or the file was replaced; it was not used."
                 )

@@ -18,7 +18,7 @@ _PIN = re.compile(
     rf"(?P<name>[A-Za-z0-9][\w.-]*)(\[[^\]]*\])?\s*(==\s*(?P<version>(?ix:{VERSION_PATTERN}))|@\s*(?P<url>\S+))"
     r"(\s*;[^\\]*?)?(?P<hashes>(\s+--hash=sha256:[0-9a-f]{64})*)"
 )
-_HEADER = re.compile(r"# (as_of|dates|inputs): (.*)")
+_HEADER = re.compile(r"# (as_of|dates|inputs|settings|resolution|undated): (.*)")
 _RELOCK = "Correct the line, or run `jaxstack lock --upgrade` to write the lock again."
 
 
@@ -31,6 +31,10 @@ class Pin:
     """None for a package from an index."""
     hashes: tuple[str, ...] = ()
     via: tuple[str, ...] = field(default=(), compare=False)
+    undated: bool = field(default=False, compare=False)
+    """Whether its origin gives no upload time, so that `as_of` does not bound it."""
+    private: bool = field(default=False, compare=False)
+    """Whether the resolver took it from another source than the default index. This is not stored."""
 
     @property
     def requirement(self) -> str:
@@ -47,6 +51,9 @@ class Lock:
     dates: Mapping[str, str] = field(default_factory=dict)
     inputs: str = ""
     """A digest of all that the resolver was given. The lock is stale when it differs from today's."""
+    settings: str | None = None
+    """The same for the project's indexes and options. A lock from 0.2.0 has none."""
+    resolution: str = "highest"
 
     @property
     def digest(self) -> str:
@@ -62,6 +69,12 @@ class Lock:
         if self.dates:
             lines.append(f"# dates: {' '.join(map('='.join, sorted(self.dates.items())))}\n")
         lines.append(f"# inputs: {self.inputs}\n")
+        if self.settings:
+            lines.append(f"# settings: {self.settings}\n")
+        if self.resolution != "highest":
+            lines.append(f"# resolution: {self.resolution}\n")
+        if undated := [pin.name for pin in self.pins.values() if pin.undated]:
+            lines.append(f"# undated: {' '.join(undated)}\n")
         for pin in self.pins.values():
             lines.append(str(pin))
             if pin.via:
@@ -96,7 +109,10 @@ def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
             pins[-1] = replace(pins[-1], via=via)
         number += entry.count("\n") + 1
     dates = dict(entry.partition("=")[::2] for entry in header.get("dates", "").split())
-    return Lock(by_name(pins), header.get("as_of", ""), dates, header.get("inputs", ""))
+    undated = header.get("undated", "").split()
+    pins = [replace(pin, undated=True) if pin.name in undated else pin for pin in pins]
+    made_from = (header.get("inputs", ""), header.get("settings"), header.get("resolution", "highest"))
+    return Lock(by_name(pins), header.get("as_of", ""), dates, *made_from)
 
 
 def _pin(line: str, where: str, advice: str) -> Pin:

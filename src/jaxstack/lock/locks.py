@@ -7,8 +7,7 @@ from typing import Literal
 
 from jaxstack.cache import Cache
 from jaxstack.host import atomic
-from jaxstack.lock import format, system
-from jaxstack.lock import inputs as lock_inputs
+from jaxstack.lock import format, reading, system
 from jaxstack.lock.format import Lock, Pin
 from jaxstack.lock.inputs import Inputs
 from jaxstack.lock.system import SystemLock
@@ -43,11 +42,16 @@ class Locks:
     def has_current_packages(self) -> bool:
         if not self.packages or (self.parent and not self.parent.has_current_packages):
             return False
-        return self.packages.inputs == self._digest()
+        return self.packages.inputs == self._digest() and self.packages.settings in (None, self._settings)
+
+    @property
+    def _settings(self) -> str:
+        return self.inputs.settings_digest
 
     def with_pins(self, pins: Mapping[str, Pin], as_of: str) -> "Locks":
         """The same, with `pins` as the current lock."""
-        return replace(self, packages=Lock(pins, as_of, self.inputs.dates, self._digest()))
+        lock = Lock(pins, as_of, self.inputs.dates, self._digest(), self._settings, self.inputs.resolution)
+        return replace(self, packages=lock)
 
     def _digest(self) -> str:
         followed = self.parent and self.parent.packages
@@ -62,7 +66,7 @@ def read(cache: Cache, stack: Stack, parent: Locks | None = None, *, afresh: boo
     """From images/. `parent` stands in for the parent's files. With `afresh`, the pins are not read."""
     parent = parent or (read(cache, stack.parent) if stack.parent else None)
     packages = format.read(path_of(stack)) if not afresh and path_of(stack).exists() else None
-    return Locks(lock_inputs.of(stack), packages, system.read(stack), parent)
+    return Locks(reading.of(cache, stack), packages, system.read(stack), parent)
 
 
 def write(stack: Stack, locks: Locks) -> None:

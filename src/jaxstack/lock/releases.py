@@ -1,5 +1,6 @@
 """What a jax release declares about itself, and whether a stack asks for something that it rules out."""
 
+import io
 import zipfile
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -10,14 +11,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from jaxstack.cache import Table
 from jaxstack.errors import InputError, JaxstackError, suggest
 from jaxstack.index.client import File, Index
 from jaxstack.lock.artifacts import Downloads
-from jaxstack.lock.format import Pin
 from jaxstack.matrix import Stack
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.schema import PYTHONS
 
+OLDEST = Version("0.4.28")
+"""The first jax whose accelerators are plugins that the index serves."""
+_METADATA = Table("jax-metadata", str)
 SETTLING = timedelta(days=18)
 """How long the libraries usually take to catch up with a release."""
 
@@ -31,21 +35,19 @@ class JaxRelease:
 
     def plugin(self, device: Device) -> SpecifierSet | None:
         """The versions of the device's plugin that this jax asks for; None if it asks for none."""
-        for requirement in self.requirements:
-            applies = requirement.marker and requirement.marker.evaluate({"extra": device.name})
-            if applies and canonicalize_name(requirement.name) == device.plugins[0]:
-                return requirement.specifier
-        return None
+        return self.asks(device.name).get(device.plugins[0])
+
+    def asks(self, extra: str) -> dict[str, SpecifierSet]:
+        chosen = [
+            each for each in self.requirements if each.marker and each.marker.evaluate({"extra": extra})
+        ]
+        return {canonicalize_name(each.name): each.specifier for each in chosen}
 
     def runs_on(self, python: str) -> bool:
         return f"{python}.99" in self.pythons
 
     def default_date(self) -> str:
-        if not self.day:
-            raise JaxstackError(
-                f"the index gives no upload time for jax {self.version}, so it cannot be dated."
-            )
-        return min(self.day + SETTLING, today()).isoformat()
+        return min(self.day + SETTLING if self.day else today(), today()).isoformat()
 
 
 def today() -> date:
@@ -68,17 +70,27 @@ def _first_day(files: list[File]) -> date | None:
 def describe(downloads: Downloads, version: str, where: str) -> JaxRelease:
     files = [file for file in downloads.index.files("jax") if file.version == Version(version)]
     wheels = [file for file in files if file.filename.endswith(".whl")]
+    if not wheels and (files or Version(version) < OLDEST):
+        raise InputError(
+            f"{where}: the index has no wheel of jax {version}{', only its source' if files else ''}. "
+            f"jaxstack supports jax {OLDEST} and later."
+        )
     if not wheels:
         known = [str(each) for each in reversed(published(downloads.index))]
         raise InputError(f"{where}: the index has no wheel of jax {version}. {suggest(version, known)}")
-    if not (hashes := tuple(file.sha256 for file in wheels if file.sha256)):
-        raise JaxstackError(
-            f"the package index states no SHA-256 for jax {version}. Lock on an index that gives hashes and "
-            "upload times; building from the lock needs neither."
-        )
-    pin = Pin("jax", version, hashes=hashes)
-    with zipfile.ZipFile(downloads.fetch(pin, downloads.choose(pin))) as wheel:
-        metadata, _ = parse_email(wheel.read(f"jax-{version}.dist-info/METADATA"))
+    wheel = max(wheels, key=lambda file: bool(file.sha256))
+
+    def read() -> str:
+        content = io.BytesIO()
+        downloads.index.download(wheel.url, wheel.filename, content, lambda count: None)
+        try:
+            with zipfile.ZipFile(content) as archive:
+                return archive.read(f"jax-{wheel.version}.dist-info/METADATA").decode()
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise JaxstackError(f"{wheel.filename} is not a sound wheel: {error}") from None
+
+    text = downloads.cache.get_or_make(_METADATA, wheel.sha256, read) if wheel.sha256 else read()
+    metadata, _ = parse_email(text)
     requirements = tuple(map(Requirement, metadata.get("requires_dist", [])))
     return JaxRelease(
         version, _first_day(files), SpecifierSet(metadata.get("requires_python", "")), requirements
@@ -114,7 +126,11 @@ def check(index: Index, release: JaxRelease, stack: Stack) -> None:
             f"{stack.where(device.override_key or 'jax')}: {jax} asks for {device.plugins[0]}{wanted}, not "
             f"{stack.plugin_version}. Remove `{device.override_key}`, or give a version that fits."
         )
-    if not plugin_versions(index, release, device):
+    # Before 0.4.35, jax asks for the TPU's library under another name, which the resolver looks for.
+    is_older_kind = wanted is None and any(
+        name.startswith(device.plugins[0]) for name in release.asks(device.name)
+    )
+    if not is_older_kind and not plugin_versions(index, release, device):
         raise _no_plugin(index, release, stack)
 
 

@@ -1,13 +1,25 @@
 """Making a stack's locks current. Nothing here writes to the project."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from jaxstack.cache import Cache
 from jaxstack.host import progress
-from jaxstack.lock import artifacts, explain, releases, resolvers, system
+from jaxstack.index.client import Index
+from jaxstack.lock import (
+    accelerators,
+    artifacts,
+    backend,
+    explain,
+    format,
+    imported,
+    releases,
+    resolvers,
+    system,
+)
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.format import Lock, Pin
+from jaxstack.lock.inputs import INSTALLERS, Inputs
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack
 
@@ -31,32 +43,65 @@ def updated(
 def resolved(cache: Cache, stack: Stack, locks: Locks, neighbours: Iterable[Stack] = ()) -> Locks:
     """Run the resolver. The pins in `locks` stay wherever they still fit."""
     downloads = artifacts.downloads_for(cache, locks.inputs)
-    jax = releases.describe(downloads, stack.jax, stack.where())
-    releases.check(downloads.index, jax, stack)
-    parent, earlier = locks.parent and locks.parent.packages, locks.packages
-    as_of = stack.as_of or (parent and parent.as_of) or (earlier and earlier.as_of) or jax.default_date()
-
-    preferred = _kept(earlier, stack) if earlier and earlier.as_of == as_of else {}
-    constraints: Iterable[Pin] = ()
-    if parent and stack.workload:
-        preferred |= _kept(parent, stack)
-        constraints = [parent.pins[name] for name in stack.device.held if name in parent.pins]
-    elif parent:
-        constraints = parent.pins.values()
-    held = [pin.requirement for pin in constraints if not pin.origin]
-    inputs = replace(locks.inputs, as_of=as_of, constraints=(*locks.inputs.constraints, *held))
+    index, jax = downloads.index, releases.describe(downloads, stack.jax, stack.where())
+    releases.check(index, jax, stack)
+    as_of = stack.as_of or (locks.parent and locks.parent.as_of) or locks.as_of or jax.default_date()
     with progress.step(f"locking {stack.name} as of {as_of}"):
+        inputs, locked = prepared(cache, index, stack, locks, as_of)
+        for note in inputs.notes:
+            progress.say(note)
+        preferred, hints = _preferences(stack, locks, as_of)
         try:
-            pins = resolvers.resolve(cache, downloads.index, inputs, preferred.values(), stack.resolver)
+            pins = resolvers.resolve(cache, index, inputs, preferred.values(), stack.resolver, hints.values())
         except resolvers.UnsatisfiableError as error:
-            raise explain.conflict(cache, downloads.index, stack, neighbours, error) from None
-        inherited = set(locks.parent.inputs.named() if locks.parent else ())
-        requested = [line for line in inputs.named() if line not in inherited]
-        for warning in explain.laggards(cache, downloads.index, inputs, requested, pins):
-            progress.say(warning)
+            raise explain.conflict(cache, index, stack, inputs, neighbours, error) from None
+    pins = format.by_name(imported.merged(pins, locked)) if locked else pins
+    accelerators.refuse_two_cudas(stack, pins)
     return locks.with_pins(pins, as_of)
 
 
-def _kept(lock: Lock, stack: Stack) -> dict[str, Pin]:
+def prepared(
+    cache: Cache, index: Index, stack: Stack, locks: Locks, as_of: str
+) -> tuple[Inputs, dict[str, Pin]]:
+    """What the resolver is given, and the pins of the project's own locks."""
+    inputs = backend.with_versions(cache, stack, replace(locks.inputs, as_of=as_of))
+    inputs, locked = imported.applied(cache, index, stack, inputs)
+    inputs = accelerators.for_device(stack, inputs)
+    followed = locks.parent.pins if locks.parent else {}
+    if stack.workload:
+        names = [name for name in stack.device.held if name not in locked]
+    else:
+        # jax's extra for a device may ask for another jaxlib than jax alone.
+        names = [name for name in followed if name not in stack.device.held]
+    held = [followed[name].requirement for name in names if name in followed and not followed[name].origin]
+    if inputs.resolution != "highest":
+        # pip and uv are asked for with no lower bound, and their oldest releases are of no use.
+        tools = replace(inputs, requirements=INSTALLERS, resolution="highest", from_files=())
+        newest = followed if set(INSTALLERS) <= set(followed) else resolvers.resolve(cache, index, tools)
+        unbounded = {each.name for each in inputs.named()} - {
+            each.name for each in inputs.named() if each.specifier
+        }
+        held += [newest[name].requirement for name in INSTALLERS if name in unbounded and name not in locked]
+    return replace(inputs, constraints=(*inputs.constraints, *held)), locked
+
+
+def _preferences(stack: Stack, locks: Locks, as_of: str) -> tuple[dict[str, Pin], dict[str, Pin]]:
+    """The pins to keep, and those to keep only if they turn out to have the right origin.
+
+    A pin that was made with other index settings might stand in for a private package.
+    """
+    inputs, earlier, parent = locks.inputs, locks.packages, locks.parent
+    preferred: dict[str, Pin] = {}
+    hints: dict[str, Pin] = {}
+    if earlier and (earlier.as_of, earlier.resolution) == (as_of, inputs.resolution):
+        (preferred if earlier.settings == inputs.settings_digest else hints).update(_kept(earlier, stack))
+    if parent and parent.packages and parent.inputs.resolution == inputs.resolution:
+        followed = _kept(parent.packages, stack)
+        hints = {name: pin for name, pin in hints.items() if name not in followed}
+        (preferred if parent.inputs.settings == inputs.settings else hints).update(followed)
+    return preferred, hints
+
+
+def _kept(lock: Lock, stack: Stack) -> Mapping[str, Pin]:
     """The lock's pins that are worth keeping: a package whose own date has moved is chosen afresh."""
     return {name: pin for name, pin in lock.pins.items() if lock.dates.get(name) == stack.dates.get(name)}

@@ -104,7 +104,7 @@ class Settings(_Section):
     overrides: Many[Requirement] = []
     exclude: Many[PackageName] = []
     dates: dict[PackageName, Annotated[str, AfterValidator(values.date_or_any)]] = {}
-    indexes: Many[Annotated[str, _like("the URL of a package index", r"(https?|file)://\S+")]] = []
+    indexes: Many[Annotated[str, _like("the URL of a package index", r"((https?|file)://|\$)\S+")]] = []
     tools: Many[
         Annotated[str, _like("a conda-forge package", r"[a-z0-9_][\w.-]*( *[=<>!~][\w.*,=<>!~]+)?")]
     ] = []

@@ -66,7 +66,9 @@ def package_name(text: str) -> str:
 
 def is_location(text: str) -> bool:
     """Whether a requirement is a bare URL or path, with no name before it."""
-    return bool(re.match(r"[a-z][a-z0-9+]*://|file:|[./]|[\w.-]+/|\S+\.(whl|zip|tar\.gz)$", text))
+    return bool(
+        re.match(r"[a-z][a-z0-9+]*://|file:|(git\+)?\$\{|[./]|[\w.-]+/|\S+\.(whl|zip|tar\.gz)$", text)
+    )
 
 
 def requirement(text: str) -> str:

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from jaxstack.host import parallel
 from jaxstack.lock import changes, format, releases, resolvers
+from jaxstack.lock.accelerators import JAX_FAMILY
 from jaxstack.lock.artifacts import Downloads
 from jaxstack.lock.changes import Change, Pins
 from jaxstack.lock.format import Pin
@@ -17,7 +18,6 @@ from jaxstack.matrix import values
 from jaxstack.matrix.devices import DEVICES
 from jaxstack.search import operands
 
-JAX_FAMILY = frozenset(name for device in DEVICES.values() for name in device.held)
 Step = tuple[Change, ...]
 """Changes that are made together."""
 

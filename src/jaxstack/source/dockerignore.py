@@ -1,15 +1,12 @@
-"""Which of a project's files may enter an image."""
+""".dockerignore files."""
 
 import posixpath
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from jaxstack.cache import Cache
 from jaxstack.errors import InputError
 
-_NEVER = re.compile(r"\.git|\.env|\.env\..*|\.envrc|__pycache__")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -24,8 +21,8 @@ class Rules:
     patterns: tuple[tuple[re.Pattern[str], bool], ...]
     """Each with whether it leaves out (True) or takes back (False)."""
 
-    def leaves_out(self, path: Path) -> bool:
-        relative = str(PurePosixPath(path.relative_to(self.folder)))
+    def leaves_out(self, path: Path | str) -> bool:
+        relative = str(path).removeprefix(str(self.folder)).lstrip("/")
         return next((out for pattern, out in reversed(self.patterns) if pattern.fullmatch(relative)), False)
 
     @property
@@ -51,30 +48,3 @@ def _translate(match: re.Match[str]) -> str:
     return (
         token if token.startswith("[") and len(token) > 1 else _WILDCARDS.get(token) or re.escape(token[-1])
     )
-
-
-def walk(root: Path, start: Path) -> Iterator[Path]:
-    """The files, links and empty folders under `start` that neither its nor `root`'s .dockerignore names.
-
-    Version control, .env files, virtual environments and what jaxstack itself writes are always left out.
-    """
-    tops = [top for top in dict.fromkeys([root, start]) if start.is_relative_to(top)]
-    rules = [read(top / ".dockerignore") for top in tops if (top / ".dockerignore").is_file()]
-    generated = {Cache.from_environment().root, *root.glob("images/jax[0-9]*-*")}
-
-    def visit(folder: Path) -> Iterator[Path]:
-        for path in sorted(folder.iterdir()):
-            is_folder = path.is_dir() and not path.is_symlink()
-            if (
-                _NEVER.fullmatch(path.name)
-                or path in generated
-                or (is_folder and (path / "pyvenv.cfg").exists())
-            ):
-                continue
-            against = [each for each in rules if each.leaves_out(path)]
-            if not against and not (is_folder and any(path.iterdir())):
-                yield path
-            elif is_folder and all(each.takes_back for each in against):
-                yield from visit(path)
-
-    return visit(start)

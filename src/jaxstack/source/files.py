@@ -1,24 +1,20 @@
-"""The files that go into an image beside its packages."""
+"""A file on its way into an image. Its bytes are checked against its hash whenever they are read."""
 
 import hashlib
-import os
-import posixpath
 import tarfile
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from io import BytesIO
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from jaxstack.errors import InputError
-from jaxstack.oci.model import EPOCH
-from jaxstack.source import dockerignore
+from jaxstack.errors import InputError, SourceChangedError
+from jaxstack.oci.store import CHUNK
+from jaxstack.oci.tarheader import header
 
 if TYPE_CHECKING:
     from jaxstack.oci.writer import LayerWriter
-
-_MERGED_INTO_USR = ("bin", "sbin", "lib", "lib64")
 
 
 @dataclass(frozen=True)
@@ -27,16 +23,46 @@ class File:
 
     path: str
     """From the image's root, with no leading slash."""
-    content: bytes | Path | None = None
+    content: bytes | Path | str | None = None
+    """The bytes themselves, or the path of a file on the host."""
     mode: int = 0o755
     link: str = ""
-
-    def open(self) -> IO[bytes]:
-        return self.content.open("rb") if isinstance(self.content, Path) else BytesIO(self.content or b"")
+    hashed: tuple[int, str] | None = None
+    """The size and SHA-256 that a host's file had when it was looked at."""
 
     @property
     def size(self) -> int:
-        return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content or b"")
+        if self.hashed:
+            return self.hashed[0]
+        return (
+            Path(self.content).stat().st_size
+            if isinstance(self.content, Path | str)
+            else len(self.content or b"")
+        )
+
+    @cached_property
+    def identity(self) -> tuple[str, int, str, str]:
+        if self.hashed or self.content is None:
+            return self.path, self.mode, self.link, self.hashed[1] if self.hashed else ""
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return self.path, self.mode, self.link, digest.hexdigest()
+
+    def chunks(self) -> Iterator[bytes]:
+        if not isinstance(self.content, Path | str):
+            yield self.content or b""
+            return
+        digest = hashlib.sha256()
+        try:
+            with Path(self.content).open("rb", buffering=0) as file:
+                while chunk := file.read(CHUNK):
+                    digest.update(chunk if self.hashed else b"")
+                    yield chunk
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            raise SourceChangedError(f"{self.content} was removed during the build.") from None
+        if self.hashed and digest.hexdigest() != self.hashed[1]:
+            raise SourceChangedError(f"{self.content} was saved during the build.")
 
     def add_to(self, layer: "LayerWriter") -> None:
         if self.link:
@@ -44,34 +70,19 @@ class File:
         elif self.content is None:
             layer.add_folder(self.path)
         else:
-            with self.open() as content:
-                layer.add_stream(self.path, self.size, content, self.mode)
+            deque(layer.add_passing(self.path, self.size, self.chunks(), self.mode), maxlen=0)
 
-    @cached_property
-    def identity(self) -> tuple[str, int, str, str]:
-        with self.open() as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        return self.path, self.mode, self.link, "" if self.content is None else digest
-
-
-def copied(root: Path, source: str, destination: str, where: str) -> Iterator[File]:
-    """What `COPY source destination` would take, less what `dockerignore.walk` leaves out."""
-    start = Path(os.path.normpath(root / source))
-    target = destination.strip("/")
-    if target.split("/")[0] in _MERGED_INTO_USR:
-        target = f"usr/{target}"
-    if not start.exists():
-        raise InputError(f"{where}: there is no {source} beside the matrix.")
-    if start.is_file():
-        into_folder = destination.endswith("/")
-        yield of_host(posixpath.join(target, start.name) if into_folder else target, start.resolve(), where)
-        return
-    found = False
-    for path in dockerignore.walk(root, start):
-        found = True
-        yield of_host(posixpath.join(target, path.relative_to(start).as_posix()), path, where)
-    if not found:
-        raise InputError(f"{where}: {source} holds nothing to copy. Does a .dockerignore leave it all out?")
+    def write_under(self, folder: Path) -> None:
+        path = folder / self.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self.link:
+            path.symlink_to(self.link)
+        elif self.content is None:
+            path.mkdir(exist_ok=True)
+        else:
+            with path.open("xb") as file:
+                file.writelines(self.chunks())
+            path.chmod(self.mode)
 
 
 def of_host(path: str, source: Path, where: str) -> File:
@@ -92,11 +103,9 @@ def of_host(path: str, source: Path, where: str) -> File:
 
 def write_tar(files: Iterable[File], into: IO[bytes]) -> None:
     """An archive for a Dockerfile's ADD."""
-    with tarfile.open(fileobj=into, mode="w|", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
-        for file in files:
-            info = tarfile.TarInfo(file.path)
-            info.mode, info.mtime, info.size, info.linkname = file.mode, EPOCH, file.size, file.link
-            if file.content is None:
-                info.type = tarfile.SYMTYPE if file.link else tarfile.DIRTYPE
-            with file.open() as content:
-                archive.addfile(info, content)
+    for file in files:
+        kind = tarfile.SYMTYPE if file.link else tarfile.DIRTYPE if file.content is None else tarfile.REGTYPE
+        into.write(header(file.path, kind, file.mode, file.size, file.link))
+        into.writelines(file.chunks())
+        into.write(bytes(-file.size % tarfile.BLOCKSIZE))
+    into.write(bytes(2 * tarfile.BLOCKSIZE))

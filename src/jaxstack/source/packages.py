@@ -1,9 +1,28 @@
-"""A local package's source."""
+"""A local package's source, as `pip wheel` would see it, less what the ignore rules leave out."""
 
+import os
+import posixpath
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
-from jaxstack.cache import key_of
+from jaxstack.cache import Cache, key_of
+from jaxstack.matrix import Stack
+from jaxstack.source import copying, git
 from jaxstack.source.files import File
+from jaxstack.source.selection import Selector
+
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_READS_GIT = re.compile(r"scm|vcs|version(eer|ingit)|dynamic.versioning|git.versioning|\bpbr\b|[\"']git\b")
+_OUTSIDE = re.compile(r"""(?:["']|[=:] *)((?:\.\./)+[^"'\s*,]+)""")
+_LEFT_BY_BUILDS = (
+    "build/lib*",
+    "build/bdist.*",
+    "build/temp.*",
+    "build/scripts-*",
+    "*.egg-info",
+    "*/*.egg-info",
+)
 
 
 @dataclass(frozen=True)
@@ -11,7 +30,53 @@ class Package:
     files: tuple[File, ...]
     path: str
     """The project's folder, or its archive, among the files."""
+    left_out: tuple[str, ...] = ()
+    repository: Path | None = None
+    """The top of its git work tree, if the build backend reads the history."""
+    revision: str = ""
 
     @property
     def digest(self) -> str:
-        return key_of(self.path, [file.identity for file in self.files])
+        return key_of(self.path, self.revision, [file.identity for file in self.files])
+
+    def write_under(self, folder: Path) -> Path:
+        """Make a copy to build from, and return the project's folder or archive in it."""
+        for file in self.files:
+            file.write_under(folder)
+        if self.repository:
+            git.copy_history(self.repository, folder / self.path.partition("/")[0])
+        return folder / self.path
+
+
+def of(cache: Cache, stack: Stack, path: str, name: str) -> Package:
+    """The package at `path` from the matrix's folder, with its files under `name`/."""
+    start = Path(os.path.normpath(stack.root / path))
+    where, named = stack.where("packages"), {str(start), *copying.named_paths(stack)}
+    if start.is_file():
+        selector = Selector(cache, stack.root, where, named)
+        selector.take(start, f"{name}/{start.name}")
+        return Package(selector.selection(f"package {path}").files, f"{name}/{start.name}")
+
+    start = start.resolve()
+    settings = "\n".join(
+        (start / each).read_text("utf-8", "replace") for each in PROJECT_FILES if (start / each).is_file()
+    )
+    # A project may take files from above its own folder, such as a README or shared code.
+    mentioned = {Path(os.path.normpath(start / each)) for each in _OUTSIDE.findall(settings)}
+    outside = [each for each in sorted(mentioned) if each.exists() and not start.is_relative_to(each)]
+    repository = git.top_of(start) if _READS_GIT.search(settings) else None
+    revision = git.revision(repository) if repository else ""
+    top = Path(os.path.commonpath([start, *outside]))
+    repository = repository if repository and revision and top.is_relative_to(repository) else None
+    top = repository or top
+
+    def inside(source: Path) -> str:
+        return posixpath.normpath(f"{name}/{source.relative_to(top)}")
+
+    stale = {str(each) for pattern in _LEFT_BY_BUILDS for each in start.glob(pattern)}
+    stale -= {str(each.parent) for each in start.glob("build/*/__init__.py")}  # a package called `build`
+    selector = Selector(cache, stack.root.resolve(), where, {str(start), *named}, start, stale)
+    for source in (start, *outside):
+        selector.take(source, inside(source))
+    selection = selector.selection(f"package {path}")
+    return Package(selection.files, inside(start), selection.left_out, repository, revision)

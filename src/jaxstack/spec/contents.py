@@ -1,17 +1,22 @@
 """The user's files in a spec: what a workload copies, its local packages, and a template's context."""
 
-import posixpath
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from jaxstack.cache import Cache
 from jaxstack.lock.format import Lock
 from jaxstack.lock.locks import Locks
 from jaxstack.lock.origins import Git, Local
 from jaxstack.matrix import Stack
 from jaxstack.matrix.stack import GENERATED, STAGED
-from jaxstack.source import files
+from jaxstack.source import copying, packages
+from jaxstack.source.copying import workdir
 from jaxstack.source.files import File
 from jaxstack.source.packages import Package
+from jaxstack.source.selection import Selector
+
+__all__ = ["Contents", "context", "of", "unhashed", "workdir"]
 
 
 @dataclass(frozen=True)
@@ -22,17 +27,17 @@ class Contents:
 
 
 def of(stack: Stack, locks: Locks) -> Contents:
-    return Contents(copied(stack), packages(stack, locks), ())
-
-
-def packages(stack: Stack, locks: Locks) -> dict[str, Package]:
-    found = {}
-    for pin in locks.pins.values():
-        if isinstance(pin.origin, Local) and locks.has_current_packages:
-            content = tuple(files.copied(stack.root, pin.origin.path, f"/{pin.name}/", stack.where()))
-            is_archive = (stack.root / pin.origin.path).is_file()
-            found[pin.name] = Package(content, content[0].path if is_archive else pin.name)
-    return found
+    cache = Cache.from_environment()
+    copied = copying.copied(cache, stack)
+    local = {
+        pin.name: packages.of(cache, stack, pin.origin.path, pin.name)
+        for pin in locks.pins.values()
+        if isinstance(pin.origin, Local) and locks.has_current_packages
+    }
+    left_out = {*copied.left_out, *(path for package in local.values() for path in package.left_out)}
+    return Contents(
+        copied.files, local, tuple(sorted(os.path.relpath(path, stack.root) for path in left_out))
+    )
 
 
 def unhashed(lock: Lock, local: Mapping[str, Package]) -> list[str]:
@@ -41,27 +46,10 @@ def unhashed(lock: Lock, local: Mapping[str, Package]) -> list[str]:
     return [*commits, *(f"./{package.path}" for package in local.values())]
 
 
-def copied(stack: Stack) -> tuple[File, ...]:
-    """As with several COPY lines, a later entry's file replaces an earlier one's."""
-    where = stack.where("copy")
-    entries = [files.copied(stack.root, source, target, where) for source, target in stack.copy.items()]
-    return tuple({file.path: file for entry in entries for file in entry}.values())
-
-
-def workdir(stack: Stack) -> str | None:
-    """Where the first copy puts the project's top, so that paths in commands read as they do on the host."""
-    for source, target in stack.copy.items():
-        relative, folder = posixpath.normpath(source), target.rstrip("/")
-        if folder.endswith(f"/{relative}"):
-            return folder.removesuffix(f"/{relative}") or "/"
-        return (
-            folder if target.endswith("/") or (stack.root / source).is_dir() else posixpath.dirname(folder)
-        ) or "/"
-    return None
-
-
 def context(stack: Stack) -> tuple[File, ...]:
+    """The files that the user put into the stack's folder."""
     own = [path for path in sorted(stack.folder.glob("[!.]*")) if path.name not in (*GENERATED, *STAGED)]
-    return tuple(
-        file for path in own for file in files.copied(stack.folder, path.name, f"/{path.name}", stack.where())
-    )
+    selector = Selector(Cache.from_environment(), stack.folder, stack.where())
+    for path in own:
+        selector.take(path, path.name)
+    return selector.selection("context").files

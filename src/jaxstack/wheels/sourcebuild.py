@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import tarfile
-import tomllib
 import zipfile
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,22 +10,19 @@ from pathlib import Path
 
 from jaxstack import runtime
 from jaxstack.base import bases
-from jaxstack.cache import Table, key_of
+from jaxstack.cache import key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, platforms, process, progress, shipped
+from jaxstack.lock import backend
 from jaxstack.lock.artifacts import Artifact
 from jaxstack.lock.format import Pin
 from jaxstack.lock.origins import Git, Local, subdirectory
 from jaxstack.oci.model import EPOCH
 from jaxstack.runtime import Job, Mount
-from jaxstack.source.files import File
+from jaxstack.source.packages import Package
 from jaxstack.wheels.supply import Supply, Wheel
 
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".pyx", ".f90"}
-_DEFAULT_BACKEND = ["setuptools>=40.8.0"]  # PEP 517's choice for a project that names none
-
-
-_BUILT = Table("built", Artifact)
 
 
 def wheels(supply: Supply, pins: Iterable[Pin]) -> list[Wheel]:
@@ -43,40 +38,31 @@ def wheels(supply: Supply, pins: Iterable[Pin]) -> list[Wheel]:
 
 def _built(supply: Supply, pin: Pin, archive: Artifact | None) -> Artifact:
     spec, downloads = supply.spec, supply.downloads
-    project = spec.projects[pin.name].files if isinstance(pin.origin, Local) else ()
-    origin = [pin.requirement, archive and archive.sha256, [file.identity for file in project]]
-    key = key_of(
-        origin, spec.python, str(spec.platform), spec.base.debian, spec.base.image, spec.workload_apt
-    )
+    package = spec.projects[pin.name] if isinstance(pin.origin, Local) else None
+    source = [pin.requirement, archive and archive.sha256, package and package.digest]
+    system = [spec.python, str(spec.platform), spec.base.debian, spec.base.image, spec.apt, spec.workload_apt]
+    key = key_of(source, system, dict(spec.env), spec.lock.as_of)
 
     def make() -> Artifact:
         with downloads.cache.scratch() as scratch:
-            source = _obtain(supply, pin, archive, project, scratch / "source")
-            return downloads.adopt(source if source.is_file() else _build(supply, pin, source, scratch))
+            project = _obtain(supply, pin, archive, package, scratch / "source")
+            return downloads.adopt(project if project.is_file() else _build(supply, pin, project, scratch))
 
-    return downloads.cache.get_or_make(_BUILT, key, make, downloads.is_intact)
+    return supply.built(key, make)
 
 
 def _obtain(
-    supply: Supply, pin: Pin, archive: Artifact | None, project: tuple[File, ...], folder: Path
+    supply: Supply, pin: Pin, archive: Artifact | None, package: Package | None, folder: Path
 ) -> Path:
-    """The project's top folder, or a local wheel."""
+    """The project's folder, or a local wheel, somewhere under `folder`."""
     folder.mkdir()
-    if archive:
-        return _unpack(supply.downloads.fetch(pin, archive), folder)
+    if package:
+        found = package.write_under(folder)
+        return found if found.is_dir() or found.suffix == ".whl" else _unpack(found, folder / "unpacked")
     if isinstance(pin.origin, Git):
-        return _check_out(supply, pin.origin, folder)
-    for file in project:
-        path = folder / file.path
-        (path.parent if file.content or file.link else path).mkdir(parents=True, exist_ok=True)
-        if isinstance(file.content, Path):
-            shutil.copy(file.content, path)
-        elif file.link:
-            path.symlink_to(file.link)
-    if not str(pin.origin).endswith((".whl", ".zip", ".tar.gz")):
-        return folder / pin.name
-    only = folder / project[0].path
-    return only if only.suffix == ".whl" else _unpack(only, folder / "unpacked")
+        return _check_out(supply, pin.origin, folder) / subdirectory(pin.origin)
+    assert archive
+    return _unpack(supply.downloads.fetch(pin, archive), folder) / subdirectory(pin.origin)
 
 
 def _unpack(archive: Path, folder: Path) -> Path:
@@ -108,24 +94,26 @@ def _check_out(supply: Supply, origin: Git, folder: Path) -> Path:
     return folder
 
 
-def _build(supply: Supply, pin: Pin, source: Path, scratch: Path) -> Path:
+def _build(supply: Supply, pin: Pin, project: Path, scratch: Path) -> Path:
     spec, store = supply.spec, supply.store
-    project = source / subdirectory(pin.origin)
+    source = scratch / "source"
     has_native_code = any(path.suffix in _COMPILED for path in project.rglob("*"))
     if spec.platform != platforms.native() and not has_native_code:
         supply = Supply(store, replace(spec, platform=platforms.native()))
     builder = bases.with_packages(store, bases.get(store, supply.spec), spec.workload_apt, spec.python)
     if has_native_code:
         builder = bases.with_packages(store, builder, ["build-essential"], spec.python)
-    requires = _declared(project)
+    requires = backend.build_requirements(project)
+    env = spec.environment(builder.image.env)
+    del env["VIRTUAL_ENV"]  # There is no venv yet.
     script = Mount(shipped.TEMPLATES / "jobs/build_wheel.py", "/build/build_wheel.py")
     # A backend may ask for more once it has read the project, so there can be a second round.
     for attempt in ("first", "second"):
         tools = _tools(supply, requires, scratch / attempt)
         job = Job(
-            [builder.python or "", "-I", script.target, subdirectory(pin.origin) or "."],
+            [builder.python or "", "-I", script.target, str(project.relative_to(source))],
             mounts=[script, Mount(source, "/build/source"), Mount(tools, "/build/tools")],
-            env={"SOURCE_DATE_EPOCH": str(EPOCH), **_TRUST_ANY_CHECKOUT},
+            env={"SOURCE_DATE_EPOCH": str(EPOCH), **_TRUST_ANY_CHECKOUT, **env},
             owners=supply.spec.platform != platforms.native(),
         )
         with progress.step(f"building {pin.requirement}"):
@@ -145,15 +133,6 @@ _TRUST_ANY_CHECKOUT = {
     "GIT_CONFIG_KEY_0": "safe.directory",
     "GIT_CONFIG_VALUE_0": "*",
 }
-
-
-def _declared(project: Path) -> list[str]:
-    file = project / "pyproject.toml"
-    try:
-        table = tomllib.loads(file.read_text("utf-8")) if file.exists() else {}
-    except ValueError as error:
-        raise JaxstackError(f"the pyproject.toml of {project.name} is not valid TOML: {error}") from None
-    return list(table.get("build-system", {}).get("requires", _DEFAULT_BACKEND))
 
 
 def _tools(supply: Supply, requires: list[str], folder: Path) -> Path:

@@ -1,0 +1,120 @@
+"""Asking a local project's build backend for what its pyproject.toml does not state."""
+
+import json
+import posixpath
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxstack import conda
+from jaxstack.cache import Cache, Table, key_of
+from jaxstack.errors import InputError, JaxstackError
+from jaxstack.host import platforms, process, progress, shipped
+from jaxstack.index import tags
+from jaxstack.lock.inputs import Inputs, LocalProject
+from jaxstack.lock.pyproject import Pyproject
+from jaxstack.matrix import Stack
+from jaxstack.source import packages
+from jaxstack.source.packages import Package
+
+_DEFAULT_BACKEND = ["setuptools>=40.8.0"]  # PEP 517's choice for a project that names none
+
+
+@dataclass(frozen=True)
+class _Answer:
+    metadata: str
+    read: list[str]
+    """The files and folders that the backend looked at."""
+    digest: str
+    """Of those."""
+
+
+_ANSWERS = Table("project-metadata", _Answer)
+
+
+def build_requirements(project: Path) -> list[str]:
+    return list(Pyproject.of(project).table.get("build-system", {}).get("requires", _DEFAULT_BACKEND))
+
+
+def ask(cache: Cache, stack: Stack, inputs: Inputs, path: str) -> LocalProject:
+    """The backend runs on the host, on a copy, and again only when a file that it read has changed."""
+    package = packages.of(cache, stack, path, "source")
+    key = key_of(str(stack.root / path), stack.python, dict(inputs.env), package.revision)
+    answer = cache.get_or_make(
+        _ANSWERS,
+        key,
+        lambda: _run(cache, inputs, package, path),
+        lambda answer: answer.digest == _digest(package, answer.read),
+    )
+    metadata, _ = parse_email(answer.metadata)
+    image = tags.marker_environment(stack.python, stack.platform)
+
+    def lines_for(extra: str) -> dict[str, None]:
+        found: dict[str, None] = {}
+        for requirement in map(Requirement, metadata.get("requires_dist", ())):
+            if not requirement.marker or requirement.marker.evaluate(image | {"extra": extra}):
+                requirement.marker = None
+                found[str(requirement)] = None
+        return found
+
+    always = lines_for("")
+    extras = [canonicalize_name(extra) for extra in metadata.get("provides_extra", ())]
+    return LocalProject(
+        canonicalize_name(metadata["name"]),
+        metadata["version"],
+        tuple(always),
+        {extra: tuple(line for line in lines_for(extra) if line not in always) for extra in extras},
+        metadata.get("requires_python", ""),
+    )
+
+
+def with_versions(cache: Cache, stack: Stack, inputs: Inputs) -> Inputs:
+    """With the version of each local project that does not state one."""
+    projects = {
+        path: replace(project, version=project.version or ask(cache, stack, inputs, path).version)
+        for path, project in inputs.projects.items()
+    }
+    return replace(inputs, projects=projects)
+
+
+def _digest(package: Package, read: list[str]) -> str:
+    """Of the files that were read, and of the names in the folders that were listed."""
+    wanted = {*read, package.path, *(f"{package.path}/{name}" for name in packages.PROJECT_FILES)}
+    return key_of(
+        [file.identity for file in package.files if file.path in wanted],
+        [file.path for file in package.files if posixpath.dirname(file.path) in wanted],
+    )
+
+
+def _run(cache: Cache, inputs: Inputs, package: Package, path: str) -> _Answer:
+    from jaxstack.index.client import Index
+    from jaxstack.lock import resolvers
+
+    today = datetime.now(UTC).date().isoformat()
+    tools = Inputs(inputs.root, inputs.python, platforms.native(), inputs.as_of or today, ())
+    tools = replace(tools, dates=inputs.dates, sources=inputs.sources)
+    python, index = conda.tool(cache, f"python{inputs.python}"), Index(inputs.sources)
+    with progress.step(f"reading the dependencies of {path}"), cache.scratch() as scratch:
+        project = package.write_under(scratch / "copy")
+        requires = build_requirements(project)
+        # A backend may ask for more once it has read the project, so there can be a second round.
+        for folder in (scratch / "first", scratch / "second"):
+            resolvers.install(cache, index, replace(tools, requirements=(*requires, "build")), folder)
+            script, result = shipped.TEMPLATES / "jobs/metadata.py", scratch / "result"
+            outcome = process.capture(
+                [python, "-sB", script, folder, scratch / "copy", result],
+                cwd=project,
+                env=process.environment_without("PYTHON", "GIT_DIR") | dict(inputs.env),
+            )
+            if outcome.status:
+                reason = process.tail(outcome.stdout + outcome.stderr, 12)
+                raise InputError(f"the build backend of {path} cannot tell its dependencies:\n{reason}")
+            answer = json.loads(result.read_bytes())
+            if "metadata" in answer:
+                return _Answer(answer["metadata"], answer["read"], _digest(package, answer["read"]))
+            requires += answer["missing"]
+    raise JaxstackError(f"the build backend of {path} keeps asking for more than {', '.join(requires)}.")

@@ -1,0 +1,1 @@
+"""Reading a project's own lock: uv.lock, pylock.toml or poetry.lock."""

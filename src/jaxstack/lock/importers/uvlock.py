@@ -1,0 +1,111 @@
+"""uv.lock, through `uv export`."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from jaxstack import conda
+from jaxstack.cache import Cache
+from jaxstack.errors import InputError, suggest
+from jaxstack.host import process
+from jaxstack.index import lockfiles, tags, urls
+from jaxstack.index.client import Index
+from jaxstack.lock import format, origins, toolsettings
+from jaxstack.lock.format import Pin
+from jaxstack.lock.importers.model import Imported, behind, local
+from jaxstack.lock.inputs import Inputs, ProjectLock
+from jaxstack.lock.pyproject import Pyproject
+
+
+def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock) -> Imported:
+    pyproject = Pyproject.of(lock.folder)
+    if not pyproject.table:
+        raise InputError(f"{lock.path} has no pyproject.toml beside it, and uv cannot read it without one.")
+    python = f"--python={conda.tool(cache, f'python{inputs.python}')}"
+    # The project's own settings count here, and so UV_NO_CONFIG is taken out.
+    env = toolsettings.environment(index, UV_NO_CONFIG=None)
+
+    def uv(*arguments: str, env: dict[str, str] = env) -> process.Outcome:
+        return process.capture([find_uv_bin(), *arguments, python], env=env, cwd=lock.folder)
+
+    if uv("lock", "--check", "--offline").status:
+        # It may have been made with the user's uv variables, or need a backend that is not in uv's cache.
+        own = {name: value for name, value in os.environ.items() if name.startswith("UV_")}
+        own = {name: value for name, value in own.items() if name not in ("UV_FROZEN", "UV_PYTHON")}
+        if (checked := uv("lock", "--check", env=env | own)).status:
+            if re.search(r"needs to be updated|No solution found", checked.stderr):
+                raise behind(lock, "Run `uv lock`")
+            raise InputError(
+                f"uv cannot check {os.path.relpath(lock.path)}:\n{process.tail(checked.stderr, 8)}"
+            )
+    options = [
+        "--frozen",
+        "--no-default-groups",
+        "--no-editable",
+        "--no-header",
+        *_selection(pyproject, lock),
+    ]
+    if (exported := uv("export", "--format=requirements.txt", *options)).status:
+        raise InputError(
+            f"uv cannot export {os.path.relpath(lock.path)}:\n{process.tail(exported.stderr, 8)}"
+        )
+
+    packages = lockfiles.toml(lock.path).get("package", [])
+    counts = Counter(package["name"] for package in packages)
+    versions = {
+        each["name"]: each["version"]
+        for each in packages
+        if counts[each["name"]] == 1 and "registry" in each["source"]
+    }
+    names = {
+        local(inputs, lock, path): package["name"]
+        for package in packages
+        for kind, path in package["source"].items()
+        if kind in ("editable", "directory", "path")
+    }
+    overrides = pyproject.workspace.tool("uv").get("override-dependencies", ())
+    return Imported(format.by_name(_pins(exported.stdout, inputs, lock, names)), versions, tuple(overrides))
+
+
+def _selection(pyproject: Pyproject, lock: ProjectLock) -> Iterator[str]:
+    extras = [canonicalize_name(name) for name in pyproject.project.get("optional-dependencies", ())]
+    groups = [canonicalize_name(name) for name in pyproject.table.get("dependency-groups", ())]
+    groups += [canonicalize_name("dev")] if "dev-dependencies" in pyproject.tool("uv") else []
+    for name in lock.selected:
+        if name not in (*extras, *groups) and "optional-dependencies" not in pyproject.project.get(
+            "dynamic", ()
+        ):
+            raise InputError(
+                f"{pyproject}: there is no extra or group `{name}`. {suggest(name, [*extras, *groups])}"
+            )
+        yield f"--group={name}" if name in groups and name not in extras else f"--extra={name}"
+
+
+def _pins(text: str, inputs: Inputs, lock: ProjectLock, names: dict[origins.Local, str]) -> Iterator[Pin]:
+    image = tags.marker_environment(inputs.python, inputs.platform)
+    for entry in re.split(r"\n(?=\S)", urls.without_logins(text).strip()):
+        requirement, _, marker = entry.partition("\n")[0].removesuffix(" \\").partition(" ; ")
+        if (
+            not requirement
+            or requirement.startswith(("#", "--"))
+            or (marker and not Marker(marker).evaluate(image))
+        ):
+            continue
+        hashes = tuple(sorted(re.findall(r"--hash=sha256:(\w{64})", entry)))
+        via = tuple(re.findall(r"^ +#(?: via|  ) ([\w.-]+)", entry, re.MULTILINE))
+        name, at, url = requirement.partition(" @ ")
+        if at and not url.startswith("file:"):
+            yield Pin(name, "", origins.parse(url), hashes, via)
+        elif "==" in requirement:
+            name, _, version = requirement.partition("==")
+            yield Pin(name, version, None, hashes, via)
+        else:
+            path = unquote((url or requirement).removeprefix("file://"))
+            origin = local(inputs, lock, path)
+            yield Pin(names[origin], "", origin, (), via)

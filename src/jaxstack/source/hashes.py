@@ -1,0 +1,47 @@
+"""The hashes of the user's files. A file is read again only when its size, times or inode have changed."""
+
+import hashlib
+import os
+import time
+from collections.abc import Mapping
+from typing import Literal
+
+from jaxstack.cache import Cache, Table, key_of
+from jaxstack.oci.store import CHUNK
+from jaxstack.source import outputs, secrets
+
+Kind = Literal["plain", "secret", "output"]
+Facts = tuple[str, int, str, Kind]
+"""A stamp of the file's status, and its size, SHA-256 and kind."""
+
+_KNOWN = Table("file-hashes", dict[str, Facts])
+_SETTLED_NS = 2 * 10**9
+"""A file's times are coarse, so one that changed this recently could change again without showing it."""
+
+
+def of(cache: Cache, name: str, files: Mapping[str, os.stat_result]) -> dict[str, Facts]:
+    """`name` stands for this set of files from one run to the next."""
+    key, settled = key_of(name), time.time_ns() - _SETTLED_NS
+    known = cache.get(_KNOWN, key) or {}
+    found, read = {}, 0
+    for path, status in files.items():
+        stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        if not (facts := known.get(path)) or facts[0] != stamp:
+            facts = _read(path, stamp if status.st_ctime_ns < settled else "")
+            read += CHUNK // 16 + status.st_size
+        found[path] = facts
+    # Writing the record costs more than reading a few edited files again.
+    if read > 1000 * len(found):
+        cache.put(_KNOWN, key, found)
+    return found
+
+
+def _read(path: str, stamp: str) -> Facts:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123, as a Path costs more than a small file
+        head = file.read(outputs.HEAD_BYTES)
+        digest, size = hashlib.sha256(head), len(head)
+        while chunk := file.read(CHUNK):
+            digest.update(chunk)
+            size += len(chunk)
+    kind: Kind = "output" if outputs.is_own(head) else "secret" if secrets.is_secret(path, head) else "plain"
+    return stamp, size, digest.hexdigest(), kind

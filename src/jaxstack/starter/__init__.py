@@ -1,0 +1,1 @@
+"""A first stacks.yaml, written from what a project's own files say."""
