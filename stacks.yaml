@@ -3,7 +3,7 @@ python: "3.12"
 # registry: us-docker.pkg.dev/my-project/jax/base
 base: {debian: trixie}
 apt: [git, curl, procps]
-packages: [flax, optax, orbax-checkpoint, chex, grain]
+packages: [flax, optax, orbax-checkpoint, chex, grain, gcsfs]
 devices: [cpu, tpu, cuda12, cuda13]
 
 # `as_of` is the day whose libraries a version gets: nothing uploaded later enters its locks.

@@ -2,7 +2,7 @@ ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS system
 USER root
-RUN packages="ca-certificates curl git procps"; \
+RUN packages="ca-certificates curl git procps ibverbs-providers libibverbs1"; \
     dpkg -s $(printf '%s\n' $packages | cut -d= -f1) >/dev/null 2>&1 || { \
         apt-get update \
         && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $packages \
@@ -51,4 +51,4 @@ ENTRYPOINT []
 CMD ["bash"]
 
 # Written by `jaxstack render` from stacks.yaml and a template. Make changes there.
-# checksum: 9e67b63328b52b9d
+# checksum: 0dcdf8e889ee7438

@@ -34,7 +34,8 @@ def init(folder: Path, devices: tuple[str, ...], shipped: bool, ci: str | None) 
     is_new = not (path := folder / "stacks.yaml").exists()
     stacks = starter.init(folder, devices, shipped=shipped, ci=ci).matrix.select([])
     if ci:
-        click.echo(f"wrote the workflows in {folder / '.github'}")
+        click.echo("wrote the workflows in .github. Set the repository variable JAXSTACK_SOURCE to the")
+        click.echo("git URL or wheel that they are to install jaxstack from.")
     if is_new and (workloads := [stack.name for stack in stacks if stack.workload]):
         click.echo(f"wrote {path}:\n\n{path.read_text('utf-8')}\nNext: jaxstack build {workloads[0]}")
     elif is_new:

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -43,7 +44,8 @@ def build_requirements(project: Path) -> list[str]:
 def ask(cache: Cache, stack: Stack, inputs: Inputs, path: str) -> LocalProject:
     """The backend runs on the host, on a copy, and again only when a file that it read has changed."""
     package = packages.of(cache, stack, path, "source")
-    key = key_of(str(stack.root / path), stack.python, dict(inputs.env), package.revision)
+    tag = re.sub(r"(-\d+-g|^)[0-9a-f]{40}.*", "", package.revision)
+    key = key_of(str(stack.root / path), stack.python, dict(inputs.env), tag)
     answer = cache.get_or_make(
         _ANSWERS,
         key,

@@ -66,7 +66,8 @@ def read(cache: Cache, stack: Stack, parent: Locks | None = None, *, afresh: boo
     """From images/. `parent` stands in for the parent's files. With `afresh`, the pins are not read."""
     parent = parent or (read(cache, stack.parent) if stack.parent else None)
     packages = format.read(path_of(stack)) if not afresh and path_of(stack).exists() else None
-    return Locks(reading.of(cache, stack), packages, system.read(stack), parent)
+    stored = system.read(stack)
+    return Locks(reading.of(cache, stack), packages, replace(stored, tools=()) if afresh else stored, parent)
 
 
 def write(stack: Stack, locks: Locks) -> None:
