@@ -40,7 +40,7 @@ def origin(tmp_path_factory, cache):
 
 def forget(folder):
     """Leave only the base and the tools in the cache."""
-    for name in ("downloads", "records/artifacts", "records/builds", "records/layers"):
+    for name in ("downloads", "records/artifacts", "records/builds", "records/installed", "records/layers"):
         shutil.rmtree(folder.cache / name, ignore_errors=True)
 
 
@@ -133,7 +133,7 @@ def test_damage_in_the_cache_is_mended(origin, what, how):
     elif what == "unpacked":
         damage(next(unpacked.rglob("data")), how)
     else:
-        for kind in ("artifacts", "builds", "layers"):
+        for kind in ("artifacts", "builds", "installed", "layers"):
             for path in folder.cache.glob(f"records/{kind}/*"):
                 damage(path, how)
     assert folder.shell(CPU, read) == expected
@@ -207,7 +207,7 @@ def test_a_flaky_slow_index_is_outlasted(cold):
 def test_a_warm_cache_builds_offline(cold):
     _, folder, image = cold
     folder.image(CPU)
-    for name in ("builds", "layers"):
+    for name in ("builds", "installed", "layers"):
         shutil.rmtree(folder.cache / "records" / name)
     offline = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", JAXSTACK, "build", "--no-test"]
     assert image.digest in subprocess.check_output(offline, cwd=folder.root, env=folder.env, text=True)

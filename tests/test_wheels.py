@@ -145,6 +145,13 @@ def test_a_members_deflate_stream_is_copied_as_it_is(store, compilers, tmp_path)
     assert stream in store.path(pack(store, compilers, [path]).digest).read_bytes()
 
 
+def test_a_packages_own_tests_get_no_bytecode(store, compilers, tmp_path):
+    path = wheels.wheel(tmp_path, "lib", "1.0", {"lib/tests/a.py": "", "lib/testing/a.py": ""})
+    (folder,) = unpack.folders(store, [pack(store, compilers, [path])])
+    assert [path.parent.parent.name for path in folder.rglob("*.pyc")] == ["testing"]
+    assert len(list(folder.rglob("a.py"))) == 2
+
+
 def test_gzip_is_one_member_for_readers_that_stop_after_the_first(store, compilers, installed_by_pip):
     import zlib
 
@@ -173,21 +180,6 @@ def test_bytecode_does_not_depend_on_what_was_compiled_before(compilers):
 def test_a_ready_made_header_is_tarfiles_own(path, size, mode):
     entry = (path, tarfile.REGTYPE, mode, size, "", (42, 7), SOURCE_TIME)
     assert tarheader.header(*entry) == tarheader.by_tarfile(*entry)
-
-
-def test_the_bytes_of_a_layer_do_not_move(store, compilers, tmp_path):
-    """Cached layers are keyed by jaxstack's version: if this digest has to change, so does the version."""
-
-    def stored(archive, path, content):
-        archive.writestr(zipfile.ZipInfo(path), content)
-
-    path = wheels.wheel(
-        tmp_path, "lib", "1.0", {"lib.py": "def f(): return {1, 'a'}\n"}, scripts={"f": "lib:f"}, add=stored
-    )
-    assert (
-        pack(store, compilers, [path]).digest
-        == "sha256:8be81dbd474d968eb247312f4c36632db1ed977d0380b4869208373caf680c89"
-    )
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_a_pushed_base_can_be_named_by_digest(app, remote, gateway):
     assert [layer.digest for layer in image.layers[:2]] == [layer.digest for layer in layers[:2]]
     app.run("push", APP)
     assert "pkg:deb/debian/git@" in (sbom := remote.attached(image.digest, gateway)[MEDIA_TYPE])
-    assert "distro=trixie" in sbom
+    assert "distro=debian-13" in sbom
 
 
 @pytest.mark.parametrize(

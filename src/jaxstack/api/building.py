@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from jax_doctor.results import Report
+from jax_doctor.results import Report, Result
 from jaxstack.base import bases
 from jaxstack.base.model import Base
-from jaxstack.checks import waivers, workload
-from jaxstack.checks.verdict import REPORTS, report_key
+from jaxstack.cache import tracing
+from jaxstack.checks import reuse, waivers, workload
+from jaxstack.checks.verdict import REPORTS, report_key, verdict
 from jaxstack.engines import build as builds
 from jaxstack.engines.build import Build
-from jaxstack.errors import CorruptCacheError, InputError
+from jaxstack.errors import CorruptCacheError, InputError, JaxstackError
 from jaxstack.host import parallel, progress
 from jaxstack.matrix import Stack
 from jaxstack.oci.store import Store
@@ -19,6 +20,10 @@ from jaxstack.spec import ImageSpec
 
 T = TypeVar("T")
 MAX_REPAIRS = 64
+
+
+class ImageChangedError(JaxstackError):
+    """A lost layer was made again with other bytes, so the image is no longer the one that was asked for."""
 
 
 def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None, since: float = 0) -> Build:
@@ -34,21 +39,29 @@ def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None
         return earlier
     reason = f", for {spec.needs_docker}" if spec.needs_docker else ""
     progress.say(f"{stack.name}: building with the {wanted} engine{reason}")
-    base = _base(store, spec, since)
-    if wanted == "direct":
-        from jaxstack.engines import direct
+    with tracing() as trace:
+        base = _base(store, spec, since)
+        store.announce(base.image.layers)
+        if wanted == "direct":
+            from jaxstack.engines import direct
 
-        image = direct.build(spec, base, store)
-    else:
-        from jaxstack.engines import docker
+            image = direct.build(spec, base, store)
+        elif found := builds.published(store, spec, base.image.digest, wanted):
+            image = found
+        else:
+            from jaxstack.engines import docker
 
-        image = docker.build(spec, base, store)
-    return builds.record(store.cache, Build(stack, spec, image, wanted, base.image.digest, bool(since)))
+            image = docker.build(spec, base, store)
+    return builds.record(
+        store.cache, Build(stack, spec, image, wanted, base.image.digest, bool(since)), trace
+    )
 
 
 def _base(store: Store, spec: ImageSpec, since: float) -> Base:
+    if not since and (base := bases.found(store, spec)):
+        return base
     with parallel.Pool(1) as meanwhile:
-        if spec.base.debian and not bases.cached(store, spec):
+        if spec.base.debian and not since:
             from jaxstack.wheels import layers
 
             # Setting Debian up leaves the network and a core idle. An error here recurs in the engine.
@@ -69,16 +82,37 @@ def restored(store: Store, earlier: Build) -> Build:
     """The build with any lost layers made again. Its digest may then differ, as with a new base."""
     if store.has(earlier.image.layers):
         return earlier
-    progress.say(f"{earlier.stack.name}: a layer of the image is damaged or gone from the cache")
+    progress.say(
+        f"{earlier.stack.name}: a layer of the image is damaged, or gone from the cache or the registry"
+    )
     return replace(build(store, earlier.stack, earlier.spec, earlier.engine), refreshed=earlier.refreshed)
 
 
-def check(store: Store, build: Build) -> Report:
-    from jaxstack.checks import suite
+def check(store: Store, build: Build, *, again: bool = True) -> Report:
+    """Run the checks. Without `again`, only those whose earlier results a change can have affected."""
+    stack, own = build.stack, workload.of(build.stack)
+    key, runtime = report_key(build, own), "docker" if build.engine == "docker" else None
 
-    runtime = "docker" if build.engine == "docker" else None
-    report = suite.run(store, build.image, build.stack.device, workload.of(build.stack), runtime)
-    return waivers.applied(build.stack, store.cache.put(REPORTS, report_key(build), report))
+    # The registry is asked only where its answer could save fetching layers.
+    look = store.cache.find if own and not all(map(store.holds, build.image.layers)) else store.cache.get
+    if not again and (stored := look(REPORTS, key)):
+        report = waivers.applied(stack, stored)
+        if verdict(stack, report) == "pass":
+            return report
+    with tracing() as trace:
+        earlier = None if again else reuse.find(store.cache, build)
+        results: tuple[Result, ...] = ()
+        if own or not earlier:
+            from jaxstack.checks import suite
+
+            results = suite.run(store, build.image, None if earlier else stack.device, own, runtime).checks
+        if earlier:
+            progress.say(f"  reusing jax-doctor's results from {earlier.image[:19]}")
+            results = (*earlier.results, *results, earlier.note)
+        else:
+            names = {each.name for each in own}
+            reuse.keep(store, build, tuple(each for each in results if each.name not in names), runtime)
+    return waivers.applied(stack, store.cache.put(REPORTS, key, Report(results), trace))
 
 
 def retrying(work: Callable[[], T]) -> T:

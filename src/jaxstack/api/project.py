@@ -1,8 +1,10 @@
 """A matrix and the cache: takes stacks from stage to stage, and knows how far each has come."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -14,13 +16,15 @@ from jaxstack.cache import Cache
 from jaxstack.checks.verdict import stored, verdict
 from jaxstack.engines import build as builds
 from jaxstack.engines.build import Build
-from jaxstack.errors import JaxstackError, SourceChangedError
+from jaxstack.errors import SourceChangedError
 from jaxstack.host import progress
 from jaxstack.host.progress import Reporter
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Matrix, Stack
 from jaxstack.oci.store import Store
+from jaxstack.publish import destination
+from jaxstack.publish.team import Team
 from jaxstack.spec import ImageSpec, render
 
 if TYPE_CHECKING:
@@ -34,13 +38,28 @@ class Project:
     """A method's `stack` is a Stack or its name. Errors are JaxstackErrors."""
 
     def __init__(self, matrix: Matrix, cache: Cache, reporter: Reporter | None = None) -> None:
-        self.matrix, self.cache, self.store = matrix, cache, Store(cache)
+        self.matrix, self.cache = matrix, cache
         self.reporter = reporter or progress.SILENT
         self._loaded = time.time()
+        self.use_registry()
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, reporter: Reporter | None = None) -> Self:
-        return cls(matrix.load(Path(path)), Cache.from_environment(), reporter)
+        project = cls(matrix.load(Path(path)), Cache.from_environment(), reporter)
+        project.use_registry(os.environ.get("JAXSTACK_REGISTRY"), sign=os.environ.get("JAXSTACK_SIGNING_KEY"))
+        return project
+
+    def use_registry(
+        self, registry: str | None = None, *, sign: str | None = None, reuse: bool = True
+    ) -> None:
+        """Say where published parts are reused from: `registry`, or the matrix's, or the one last pushed to.
+
+        With `sign`, only what that key signed is reused. Without `reuse`, nothing is.
+        """
+        self.registry, plain = registry, Cache(self.cache.root)
+        self.team = Team(plain, lambda: destination.known(plain, self.matrix, registry), sign, enabled=reuse)
+        self.cache = Cache(plain.root, self.team)
+        self.store = Store(self.cache)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -113,6 +132,7 @@ class Project:
             locks = locking.lock(self.cache, self.matrix, chosen, locked=locked, refresh_base=refresh_base)
             return building.build(self.store, chosen, locking.render_files(chosen, locks), engine, since)
 
+        self.team.focus(chosen.name)
         with self.working():
             for _ in range(MAX_RESTARTS):
                 try:
@@ -131,10 +151,8 @@ class Project:
         return verdict(build.stack, report) if report else None
 
     def check(self, build: Build, *, again: bool = False) -> Report:
-        """Run the checks. A passing report on the same image is reused, unless `again` is set."""
-        if not again and (report := self.report(build)) and verdict(build.stack, report) == "pass":
-            return report
-        return self.using(build, lambda: building.check(self.store, build))
+        """Run the checks that a change can have affected, and reuse other passes. `again` runs them all."""
+        return self.using(build, lambda: building.check(self.store, build, again=again))
 
     def push(
         self,
@@ -143,25 +161,48 @@ class Project:
         *,
         moving_tags: bool | None = None,
         sign: str | None = None,
+        tag: str | None = None,
     ) -> "Pushed":
-        """Publish an image that is built from today's inputs and has passed its checks."""
+        """Publish an image that is built from today's inputs and has passed its checks.
+
+        With `tag`, it gets that tag alone: it takes no rev, and the moving tag stays.
+        """
         from jaxstack.api import publishing
 
+        stack = build.stack if isinstance(build, Build) else self.stack(build)
+        named = publishing.named(self.matrix, tag) if tag is not None else None
+        signing = self
+        if sign and sign != self.team.key:
+            (signing := copy(self)).use_registry(registry or self.registry, sign=sign)
         with self.working():
-            publisher = publishing.publisher(self.store, self.matrix, registry, moving_tags, sign)
-            stack = build.stack if isinstance(build, Build) else self.stack(build)
-            today = self.recorded(stack)
+            publisher = publishing.publisher(
+                signing.store, self.matrix, registry or self.registry, moving_tags, signing.team
+            )
+            today = signing._vouched_for(stack) if publisher.signer else self.recorded(stack)
             if isinstance(build, Build) and today and build.spec.digest != today.spec.digest:
                 today = None
-            return publishing.push(publisher, self.matrix, stack, today)
+            return publishing.push(publisher, self.matrix, stack, today, named)
+
+    def _vouched_for(self, stack: Stack) -> Build | None:
+        """Today's build. If it or its report took something from the registry unverified, that is redone."""
+        (lenient := copy(self)).use_registry(self.registry)
+        if not (earlier := lenient.recorded(stack)) or not lenient.report(earlier):
+            return self.recorded(stack) or earlier
+        if (build := self.recorded(stack)) and self.report(build):
+            return build
+        progress.say(
+            f"{stack.name}: before signing, checking that this key signed what came from the registry"
+        )
+        self.check(build := self.build(stack, engine=earlier.engine, locked=True))
+        return build
 
     def using(self, build: Build, work: Callable[[], T]) -> T:
         """Do `work`, which reads the build's layers, and make any of them again that turn out damaged."""
 
         def attempt() -> T:
             if building.restored(self.store, build).image != build.image:
-                raise JaxstackError(
-                    f"the cached image of {build.stack.name} was damaged, and building it again gave another "
+                raise building.ImageChangedError(
+                    f"a layer of {build.stack.name} was damaged or lost, and building it again gave another "
                     "digest. Run the command again to use the new image."
                 )
             return work()

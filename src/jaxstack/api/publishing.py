@@ -1,25 +1,51 @@
 """Build and Report -> registry."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from jaxstack.api import building
+from jaxstack.cache import tracing
 from jaxstack.checks.verdict import stored
+from jaxstack.engines import build as builds
 from jaxstack.engines.build import Build
-from jaxstack.errors import JaxstackError
+from jaxstack.errors import InputError, JaxstackError
 from jaxstack.matrix import Matrix, Stack
+from jaxstack.oci import names
 from jaxstack.oci.store import Store
-from jaxstack.publish import destination, gate
-from jaxstack.publish.push import Publisher, Pushed
-from jaxstack.publish.signing import Signer
+from jaxstack.publish import destination, gate, tags
+from jaxstack.publish.push import Admitted, Publisher, Pushed
+from jaxstack.publish.team import Team
 
 
 def publisher(
-    store: Store, matrix: Matrix, registry: str | None, moving_tags: bool | None, key: str | None
+    store: Store, matrix: Matrix, registry: str | None, moving_tags: bool | None, team: Team
 ) -> Publisher:
-    repository = destination.choose(store.cache, matrix, registry)
+    """It signs with the team's key, if that has one."""
+    repository = replace(destination.choose(store.cache, matrix, registry), sessions=team.sessions)
     moving = matrix.moving_tags if moving_tags is None else moving_tags
-    return Publisher(store, repository, moving, Signer.open(store.cache, key) if key else None)
+    return Publisher(store, repository, moving, team.signer if team.key else None)
 
 
-def push(publisher: Publisher, matrix: Matrix, stack: Stack, today: Build | None) -> Pushed:
+def named(matrix: Matrix, tag: str) -> Callable[[Build], str]:
+    """A tag of the user's choice, which must not be one of those that `push` manages."""
+    if not names.TAG.fullmatch(tag):
+        raise InputError(
+            f"`{tag}` is not a tag. Use up to 128 letters, digits, `_`, `.` and `-`, starting with a letter."
+        )
+    if tags.is_reserved(tag) or tag in matrix.stacks:
+        raise InputError(
+            f"`{tag}` has the form of a tag that jaxstack manages, such as a rev. Choose another."
+        )
+    return lambda _: tag
+
+
+def push(
+    publisher: Publisher,
+    matrix: Matrix,
+    stack: Stack,
+    today: Build | None,
+    tag: Callable[[Build], str] | None = None,
+) -> Pushed:
     """`today` is the recorded build of the stack's present inputs."""
     store = publisher.store
     if not today or (store.has(today.image.layers) and not building.is_whole(store, today)):
@@ -30,9 +56,17 @@ def push(publisher: Publisher, matrix: Matrix, stack: Stack, today: Build | None
     gate.admit(stack, stored(store.cache, today))
 
     def attempt() -> Pushed:
-        # If lost layers come out with another digest, no report covers the image, and it is refused.
         build = building.restored(store, today)
-        return publisher.push(build, gate.admit(stack, stored(store.cache, build)))
+        with tracing() as trace:
+            builds.recorded(store.cache, stack, build.spec)
+            report = stored(store.cache, build)
+        if not report and build.image != today.image:
+            raise building.ImageChangedError(
+                f"{stack.name} is not published: a lost layer came out with another digest, so this image "
+                f"has not been checked. Run `jaxstack test {stack.name}`."
+            )
+        admitted = Admitted(build, gate.admit(stack, report), trace.uses)
+        return publisher.push_as(admitted, tag(build)) if tag else publisher.push(admitted)
 
     pushed = building.retrying(attempt)
     destination.remember(store.cache, matrix, publisher.repository)

@@ -15,7 +15,7 @@ from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.spec import ImageSpec
 
-BASES = Table("bases", Base, lambda base: base.image.blobs)
+BASES = Table("bases", Base, lambda base: base.image.blobs, shared=True)
 DEBIAN_LAYERS = 2
 """A base that needs no registry is Debian and CPython."""
 
@@ -25,8 +25,12 @@ def key(spec: ImageSpec) -> str:
 
 
 def cached(store: Store, spec: ImageSpec) -> Base | None:
-    base = store.cache.get(BASES, key(spec))
-    return base if base and store.has(base.image.layers) else None
+    return store.cache.get(BASES, key(spec), lambda base: store.has(base.image.layers))
+
+
+def found(store: Store, spec: ImageSpec) -> Base | None:
+    """From the cache, or else from the registry."""
+    return store.cache.find(BASES, key(spec), lambda base: store.has(base.image.layers))
 
 
 def get(store: Store, spec: ImageSpec, since: float = 0) -> Base:
@@ -98,5 +102,9 @@ def _examine(store: Store, image: Image, python: str) -> Base:
 
 def _kept(store: Store, name: str, since: float, make: Callable[[], Base]) -> Base:
     return store.cache.get_or_make(
-        BASES, name, make, lambda base: base.made >= since and store.has(base.image.layers)
+        BASES,
+        name,
+        make,
+        lambda base: base.made >= since and store.has(base.image.layers),
+        ask_team=not since,
     )

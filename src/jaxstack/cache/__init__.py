@@ -66,7 +66,7 @@ def tracing() -> Iterator[Trace]:
 
 
 def _note(table: Table[T], key: str, notes: Notes) -> None:
-    if (trace := _trace.get()) and (table.shared or notes.uses):
+    if (trace := _trace.get()) and (table.shared or notes.uses or notes.sources):
         trace.uses.add(f"{table.name}/{key}")
         trace.sources.update(notes.sources)
 
@@ -102,7 +102,7 @@ class Cache:
         if not (found := records.read(path := self.record_path(f"{table.name}/{key}"))):
             return None
         notes, text = found
-        if self.team and not all(map(self.team.trusts, notes.sources)):
+        if not self.trusts(notes):
             return None
         if (record := table.decode(text)) is None or not usable(record):
             return None
@@ -110,6 +110,10 @@ class Cache:
             os.utime(path)
         _note(table, key, notes)
         return record
+
+    def trusts(self, notes: Notes) -> bool:
+        """False for a record that came from a registry, or was made from one, which may not be used now."""
+        return not self.team or all(map(self.team.trusts, notes.sources))
 
     def find(self, table: Table[T], key: str, usable: Callable[[T], bool] = _any) -> T | None:
         """Like `get`, but a record of a shared table may also come from the team's registry."""
@@ -121,7 +125,7 @@ class Cache:
 
     def put(self, table: Table[T], key: str, record: T, made_from: Trace | None = None) -> T:
         trace = made_from or Trace()
-        notes = Notes(list(table.blobs(record)), sorted(trace.uses), sorted(trace.sources))
+        notes = Notes(list(table.blobs(record)), sorted(trace.uses), sorted(trace.sources), table.shared)
         atomic.write(self.folder("records") / table.name / key, records.pack(notes, table.encode(record)))
         _note(table, key, notes)
         return record

@@ -60,6 +60,7 @@ class Notes(NamedTuple):
     """The records that it was made from, each as TABLE/KEY."""
     sources: list[str]
     """Who vouched for whatever went into it from a registry. Empty if all of it was made here."""
+    shared: bool = False
 
 
 def pack(notes: Notes, text: bytes) -> bytes:
@@ -81,7 +82,7 @@ def read(path: Path) -> tuple[Notes, bytes] | None:
         return Notes(*json.loads(notes)), text
     # Version 0.2.0 wrote no notes, and could store a result under the wrong key. Only its bases are kept.
     if path.parent.name == "bases":
-        return Notes([layer["digest"] for layer in json.loads(rest)["image"]["layers"]], [], []), rest
+        return Notes([layer["digest"] for layer in json.loads(rest)["image"]["layers"]], [], [], True), rest
     return None
 
 
@@ -89,5 +90,5 @@ def heading(path: Path) -> tuple[str, Notes] | None:
     """A record's checksum and notes, unverified, without reading its value, which may be large."""
     with suppress(FileNotFoundError, ValueError, TypeError), path.open("rb") as file:
         checksum, _, notes = file.readline().decode().strip().partition(" ")
-        return checksum, Notes(*json.loads(notes or "[[], [], []]"))
+        return checksum, Notes(*json.loads(notes or "[[], [], [], true]"))  # 0.2.0's bases have none
     return None

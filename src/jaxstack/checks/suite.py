@@ -17,19 +17,24 @@ DOCTOR_SECONDS = 900
 
 
 def run(
-    store: Store, image: Image, device: Device, own: Sequence[Check], preferred: str | None = None
+    store: Store,
+    image: Image,
+    device: Device | None,
+    own: Sequence[Check],
+    preferred: str | None = None,
 ) -> Report:
+    """With no `device`, jax-doctor is left out."""
     chosen = runtime.choose(preferred)
     host = platforms.native()
     if image.arch != host.arch and chosen != "docker":
         reason = (
             f"a {host} host cannot run a linux/{image.arch} image. Run `jaxstack test` on such a machine."
         )
-        names = [*device.required_checks, *(check.name for check in own)]
+        names = [*(device.required_checks if device else ()), *(check.name for check in own)]
         return Report(tuple(Result(name, "unverified", reason) for name in names))
     with progress.step(f"checking under {chosen}"):
-        doctor = runtime.run(store, image, Job(["jax-doctor", "--json"], timeout=DOCTOR_SECONDS), chosen)
-        results = list(_of_doctor(doctor, device))
+        doctor = Job(["jax-doctor", "--json"], timeout=DOCTOR_SECONDS)
+        results = list(_of_doctor(runtime.run(store, image, doctor, chosen), device)) if device else []
         results += [_of_own(check, runtime.run(store, image, check.job, chosen)) for check in own]
     if image.arch != host.arch:  # an emulator may lack AVX, or be too slow
         results = [

@@ -1,16 +1,20 @@
 """Whether a report lets an image be published, and where reports are kept."""
 
+from collections.abc import Sequence
+
 from jax_doctor.results import Report
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.checks import waivers, workload
 from jaxstack.engines.build import Build
 from jaxstack.matrix import Stack
 
-REPORTS = Table("reports", Report)
+REPORTS = Table("reports", Report, shared=True)
 
 
-def report_key(build: Build) -> str:
-    return key_of(build.image.digest, [check.digest for check in workload.of(build.stack)])
+def report_key(build: Build, own: Sequence[workload.Check] | None = None) -> str:
+    """`own` are the checks that were run; by default, today's."""
+    checks = workload.of(build.stack) if own is None else own
+    return key_of(build.image.digest, [check.digest for check in checks])
 
 
 def stored(cache: Cache, build: Build) -> Report | None:

@@ -23,17 +23,36 @@ def _show(stack: "Stack", report: "Report") -> None:
 @click.option("--locked", is_flag=True, help="Fail if a lock is missing or stale.")
 @click.option("--no-test", is_flag=True, help="Leave out the checks.")
 @click.option("--refresh-base", is_flag=True, help="Make the base anew, with today's Debian packages.")
+@click.option("--push", is_flag=True, help="Push as well, uploading while the rest is made and checked.")
+@common.registry_option
+@click.option("--no-registry", is_flag=True, help="Reuse nothing from the registry.")
+@common.sign_option
 @common.json_option
 def build(
-    patterns: tuple[str, ...], engine: str, locked: bool, no_test: bool, refresh_base: bool, as_json: bool
+    patterns: tuple[str, ...],
+    engine: str,
+    locked: bool,
+    no_test: bool,
+    refresh_base: bool,
+    push: bool,
+    registry: str | None,
+    no_registry: bool,
+    key: str | None,
+    as_json: bool,
 ) -> int:
     """Lock if needed, render, build and check."""
+    from jaxstack.api import submit
+
+    if push and no_test:
+        raise InputError("only an image that passed its checks is pushed. Leave out --push or --no-test.")
     project = common.open_project()
+    project.use_registry(registry, sign=key, reuse=not no_registry)
     results: dict[str, object] = {}
 
     def work(stack: "Stack") -> bool:
-        built = project.build(stack, engine=engine, locked=locked, refresh_base=refresh_base)
-        report = None if no_test else project.check(built)
+        options = {"engine": engine, "locked": locked, "refresh_base": refresh_base}
+        done = submit.run(project, stack, check=not no_test, push=push, tag=None, **options)
+        built, report = done.build, done.report
         image = built.image
         results[stack.name] = {
             "digest": image.digest,
@@ -41,12 +60,14 @@ def build(
             "size": image.size,
             "layers": len(image.layers),
             "report": report and report.to_dict(),
-        }
+        } | ({"image": str(done.pushed.rev)} if done.pushed else {})
         if not as_json:
             if report:
                 _show(stack, report)
             outcome = f"checks: {project.verdict(built)}" if report else "not checked"
             click.echo(f"{stack.name} {image.digest} ({progress.size(image.size)}, {outcome})")
+            if done.pushed:
+                click.echo(done.pushed.rev)
         return not report or report.ok
 
     status = common.for_each(project.matrix.select(patterns), work)

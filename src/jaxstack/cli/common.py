@@ -46,6 +46,14 @@ registry_option = click.option(
     show_envvar=True,
     help="The repository, in place of the matrix's `registry`.",
 )
+sign_option = click.option(
+    "--sign",
+    "key",
+    metavar="KEY",
+    envvar="JAXSTACK_SIGNING_KEY",
+    show_envvar=True,
+    help="Sign what is pushed with cosign, and reuse only what this key signed.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Write data to stdout.")
 
 

@@ -35,15 +35,15 @@ def login(registry: str | None, username: str) -> None:
 @common.stacks_argument
 @common.registry_option
 @click.option("--moving-tags/--no-moving-tags", default=None, help="In place of the matrix's `moving_tags`.")
-@click.option(
-    "--sign", "key", metavar="KEY", envvar="JAXSTACK_SIGNING_KEY", show_envvar=True, help="Sign with cosign."
-)
+@click.option("--tag", metavar="NAME", help="Publish under this tag alone: no rev, and the moving tag stays.")
+@common.sign_option
 @click.option("--base", is_flag=True, help="Push the stacks' bases instead, for `base: {image: ...}`.")
 @common.json_option
 def push(
     patterns: tuple[str, ...],
     registry: str | None,
     moving_tags: bool | None,
+    tag: str | None,
     key: str | None,
     base: bool,
     as_json: bool,
@@ -52,17 +52,20 @@ def push(
     from jaxstack.api import registries
 
     project = common.open_project()
+    project.use_registry(registry)
     registries.repository(project, registry)  # A wrong name is reported once, not for every stack.
     stacks = [stack for stack in project.matrix.select(patterns) if patterns or project.recorded(stack)]
     if not stacks:
         raise InputError("no image is built from today's inputs. Run `jaxstack build STACK`.")
+    if tag is not None and (base or moving_tags or len(stacks) > 1):
+        raise InputError("--tag names one image. Give one STACK, and neither --base nor --moving-tags.")
     results: dict[str, object] = {}
 
     def work(stack: "Stack") -> None:
         if base:
             published, more = registries.push_base(project, stack, registry, key), {}
         else:
-            pushed = project.push(stack, registry, moving_tags=moving_tags, sign=key)
+            pushed = project.push(stack, registry, moving_tags=moving_tags, sign=key, tag=tag)
             published, more = pushed.rev, {"new": pushed.new}
         results[stack.name] = {
             "image": str(published),

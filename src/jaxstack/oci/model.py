@@ -14,7 +14,7 @@ TAR = "application/vnd.oci.image.layer.v1.tar"
 GZIP = f"{TAR}+gzip"
 ZSTD = f"{TAR}+zstd"
 
-LAYER_FORMAT = 1
+LAYER_FORMAT = 2
 """Part of every layer's key in the cache. Raise it whenever the same inputs would give other bytes."""
 EPOCH = 315_619_200
 """The time of files, unless a layer names another. Zip archives cannot hold one before 1980."""
@@ -40,6 +40,8 @@ class Layer:
     size: int
     media_type: str
     comment: str = ""
+    key: str = ""
+    """The hash of what it was made from, if its image is to state that. See `Image.states`."""
 
     @property
     def descriptor(self) -> dict[str, Any]:
@@ -97,13 +99,21 @@ class Image:
     def labels(self) -> dict[str, str]:
         return self.settings.get("Labels") or {}
 
+    def states(self, key: str, digest: str) -> bool:
+        """Whether the image's history says that the layer with this digest was made from `key`."""
+        return f'"{key} gave {digest}"'.encode() in self.config
+
     def with_layers(self, layers: Iterable[Layer]) -> Self:
         added = tuple(layers)
         config = json.loads(self.config)
         config["rootfs"]["diff_ids"] += [layer.diff_id for layer in added]
         # History is optional, but where it exists it must have an entry for every layer.
         history = config.get("history") or [{} for _ in self.layers]
-        history += [{"created": CREATED, "created_by": layer.comment} for layer in added]
+        history += [
+            {"created": CREATED, "created_by": layer.comment}
+            | ({"comment": f"{layer.key} gave {layer.digest}"} if layer.key else {})
+            for layer in added
+        ]
         return type(self)(canonical(config | {"created": CREATED, "history": history}), self.layers + added)
 
     def with_settings(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,6 +25,8 @@ __all__ = ["Artifact", "Crane", "Repository"]
 
 T = TypeVar("T")
 _EMPTY = b"{}"
+_RECENT_SECONDS = 5
+"""After this long a blob is looked for again, as a cleanup policy may delete one that no image names yet."""
 _DOCKER = "application/vnd.docker.distribution.manifest"
 _ACCEPT = {"Accept": f"{MANIFEST}, {INDEX}, {_DOCKER}.v2+json, {_DOCKER}.list.v2+json"}
 
@@ -65,9 +68,11 @@ class Repository:
     name: str
     seconds: float | None = None
     """If set, a request gets one try and this long to answer."""
+    sessions: dict[str, "Session"] = field(default_factory=dict, compare=False, repr=False)
+    """By name. One is added at the first request, as its HTTP library is slow to import."""
     _manifests: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
-    _sessions: dict[str, "Session"] = field(default_factory=dict, compare=False, repr=False)
-    """Holds the session once there is one, as its HTTP library is slow to import."""
+    _seen: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
+    """When each blob was last known to be there."""
 
     @property
     def host(self) -> str:
@@ -77,7 +82,7 @@ class Repository:
     def _session(self) -> "Session":
         from jaxstack.oci.session import Session
 
-        return self._sessions.get(self.name) or self._sessions.setdefault(self.name, Session(self.name))
+        return self.sessions.get(self.name) or self.sessions.setdefault(self.name, Session(self.name))
 
     def impatient(self, seconds: float) -> "Repository":
         """The same, over the same connections, for a caller that can do without it."""
@@ -165,8 +170,11 @@ class Repository:
 
     def send(self, blob: bytes | Layer) -> None:
         """Upload a blob, unless the repository has it."""
+        if time.time() - self._seen.get(_digest(blob), 0) < _RECENT_SECONDS:
+            return
         try:
             self._retrying(partial(self._send, blob))
+            self._seen[_digest(blob)] = time.time()
         except RegistryError as error:
             # A registry hashes what it is sent, so a cached blob is hashed here only once it objects.
             store = Store(self.crane.cache)

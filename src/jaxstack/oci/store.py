@@ -3,8 +3,9 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -15,6 +16,7 @@ from jaxstack.host import parallel
 from jaxstack.oci.model import EPOCH, GZIP, ZSTD, Layer
 
 CHUNK = 1 << 20
+_listener: ContextVar[Callable[[Layer], None] | None] = ContextVar("listener", default=None)
 
 
 class Hashing(io.RawIOBase):
@@ -73,6 +75,21 @@ class Store:
         except FileNotFoundError:
             return False
         return stat.st_size == layer.size and stat.st_mtime == EPOCH
+
+    def announce(self, layers: Iterable[Layer]) -> None:
+        """Say that these layers will be part of the image that is being built."""
+        if listener := _listener.get():
+            for layer in layers:
+                listener(layer)
+
+    @contextmanager
+    def listening(self, listener: Callable[[Layer], None]) -> Iterator[None]:
+        """Call `listener` with each layer that the block, or a thread that it starts, announces."""
+        token = _listener.set(listener)
+        try:
+            yield
+        finally:
+            _listener.reset(token)
 
     def adopt(self, file: Path, digest: str) -> None:
         """Move in a finished file from the cache's scratch space."""

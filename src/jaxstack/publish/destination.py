@@ -1,18 +1,30 @@
 """Which repository a command means."""
 
+from typing import TYPE_CHECKING
+
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.matrix import Matrix
 from jaxstack.oci import names
-from jaxstack.oci.registry import Crane, Repository
+
+if TYPE_CHECKING:
+    from jaxstack.oci.registry import Repository
 
 _LAST_USED = Table("registries", str)
 
 
-def choose(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool = False) -> Repository:
-    last = cache.get(_LAST_USED, _key(matrix)) if or_last_used else None
-    if not (name := given or matrix.registry or last):
+def choose(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool = False) -> "Repository":
+    from jaxstack.oci.registry import Crane, Repository
+
+    if not (name := known(cache, matrix, given, or_last_used=or_last_used)):
         raise InputError(f"no registry is named. Give --registry, or set `registry` in {matrix.path}.")
+    return Repository(Crane(cache), name)
+
+
+def known(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool = True) -> str | None:
+    """The repository's name: the one given, or else the matrix's, or else the one last pushed to."""
+    if not (name := given or matrix.registry or (or_last_used and cache.get(_LAST_USED, _key(matrix)))):
+        return None
     # The name is not repeated, as a wrong one may hold a password.
     if not names.REPOSITORY.fullmatch(name := name.removesuffix("/")):
         raise InputError(
@@ -23,11 +35,11 @@ def choose(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: boo
         raise InputError(f"the registry {name} names no host. For Docker Hub, write docker.io/{name}.")
     if host.endswith(".pkg.dev") and name.count("/") < 3:
         raise InputError(f"{name} lacks a part: Artifact Registry's names are HOST/PROJECT/REPOSITORY/IMAGE.")
-    return Repository(Crane(cache), name)
+    return name
 
 
-def remember(cache: Cache, matrix: Matrix, repository: Repository) -> None:
-    """So that `xpk` finds what `push --registry` published."""
+def remember(cache: Cache, matrix: Matrix, repository: "Repository") -> None:
+    """So that `xpk` and later builds find what `push --registry` published."""
     cache.put(_LAST_USED, _key(matrix), repository.name)
 
 

@@ -1,27 +1,42 @@
 """Build and Report -> registry. Tags come last: blobs, manifest, attachments, rev, moving tag."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from jax_doctor.results import Report
-from jaxstack.cache import key_of
+from jaxstack.cache import key_of, tracing
 from jaxstack.engines.build import Build
-from jaxstack.host import progress
-from jaxstack.oci.model import Image, canonical
+from jaxstack.errors import JaxstackError
+from jaxstack.host import parallel, progress
+from jaxstack.oci.model import Image, Layer, canonical, digest_of
 from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Artifact, Repository
 from jaxstack.oci.store import Store
-from jaxstack.publish import provenance, revisions, sbom
+from jaxstack.publish import packs, provenance, revisions, sbom, tags
+from jaxstack.publish.packs import REPORT_TYPE
 from jaxstack.publish.revisions import History, Published
-from jaxstack.publish.signing import Signer
 
-REPORT_TYPE = "application/vnd.jaxstack.report.v1+json"
+if TYPE_CHECKING:
+    from jaxstack.publish.signing import Signer
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """A build that may be published."""
+
+    build: Build
+    report: Report
+    records: Collection[str]
+    """The cache's records of the two, each as TABLE/KEY."""
 
 
 @dataclass(frozen=True)
 class Pushed:
     rev: Published
     new: bool
-    """Whether this push made the rev."""
+    """Whether this push wrote the tag."""
 
 
 @dataclass(frozen=True)
@@ -29,79 +44,125 @@ class Publisher:
     store: Store
     repository: Repository
     moving_tags: bool = True
-    signer: Signer | None = None
+    signer: "Signer | None" = None
 
-    def push(self, build: Build, report: Report) -> Pushed:
-        name = build.stack.name
-        with self.store.cache.making(key_of("push", self.repository.name, name)):
-            history = self._first_look(build, report)
+    @contextmanager
+    def sending_early(self) -> Iterator[None]:
+        """Upload the layers that the block announces. No manifest is written, so nothing is published."""
+        announced: set[str] = set()
+        failures: list[JaxstackError] = []
+
+        def send(layer: Layer) -> None:
+            try:
+                if not failures:
+                    self.repository.send(layer)
+            except JaxstackError as error:  # The push that follows meets it again, and reports it.
+                failures.append(error)
+
+        def hear(layer: Layer) -> None:
+            if layer.digest not in announced:
+                announced.add(layer.digest)
+                pool.submit(send, layer)
+
+        with parallel.Pool(parallel.CONNECTIONS) as pool, self.store.listening(hear):
+            yield
+
+    def push(self, admitted: Admitted) -> Pushed:
+        build = admitted.build
+        with self.store.cache.making(key_of("push", self.repository.name, build.stack.name)):
+            history = self._first_look(admitted)
             if rev := history.standing_for(build):
-                self._keep(build, rev)
+                self._keep(admitted, rev)
                 pushed = Pushed(rev, new=False)
             else:
-                self._upload(build, report)
-                pushed = self._mint(build, history)
+                self._upload(admitted)
+                pushed = self._mint(admitted, history)
             if self.moving_tags:
                 self._move(history, pushed)
         return pushed
 
+    def push_as(self, admitted: Admitted, tag: str) -> Pushed:
+        """Under this tag alone."""
+        image = admitted.build.image
+        self._upload(admitted)
+        if new := self.repository.manifest(tag) != image.manifest:
+            self.repository.tag(image.digest, tag)
+        return Pushed(Published(self.repository.name, tag, image.digest), new)
+
     def push_base(self, image: Image) -> Published:
-        """Its tag is made of its digest, and keeps it from being cleared away as untagged."""
-        base = Published(self.repository.name, f"base-{image.digest[7:19]}", image.digest)
+        """Its tag is made of its digest, and keeps it from being deleted as untagged."""
+        base = Published(self.repository.name, tags.base(image.digest), image.digest)
         with progress.step(f"pushing {base.tag}", image.size):
             self.repository.upload(image)
-        self._sign(image)
+        self._sign(image.digest)
         if not self.repository.has(base.tag):
             self.repository.tag(base.digest, base.tag)
         return base
 
-    def _first_look(self, build: Build, report: Report) -> History:
+    def _first_look(self, admitted: Admitted) -> History:
         try:
-            return revisions.history(self.repository, build.stack.name)
+            return revisions.history(self.repository, admitted.build.stack.name)
         except RegistryError as error:
             if error.cause not in (Cause.LOGIN, Cause.ROLE):
                 raise
         # A registry may refuse to say that a repository does not exist yet. An upload makes it, or else
         # tells which permission is missing.
-        self._upload(build, report)
-        return revisions.history(self.repository, build.stack.name)
+        self._upload(admitted)
+        return revisions.history(self.repository, admitted.build.stack.name)
 
-    def _keep(self, build: Build, rev: Published) -> None:
-        name, image = build.stack.name, build.image
-        if rev.digest == image.digest:
-            progress.say(f"{name}: already published as {rev.tag}")
-            self._sign(image)
+    def _keep(self, admitted: Admitted, rev: Published) -> None:
+        name, image = admitted.build.stack.name, admitted.build.image
+        if rev.digest != image.digest:
+            progress.say(
+                f"{name}: {rev.tag} has the same inputs and stays; this build ({image.digest[:19]}) is "
+                "neither pushed nor signed. For a rev with today's Debian packages, build with "
+                "--refresh-base."
+            )
             return
-        progress.say(
-            f"{name}: {rev.tag} has the same inputs and stays; this build ({image.digest[:19]}) is neither "
-            "pushed nor signed. For a rev with today's Debian packages, build with --refresh-base."
-        )
+        progress.say(f"{name}: already published as {rev.tag}")
+        unsigned = self.signer and not self.signer.has_signed(f"{self.repository.name}@{image.digest}")
+        if unsigned or not self._is_complete(image):
+            self._upload(admitted)
 
-    def _upload(self, build: Build, report: Report) -> None:
-        with progress.step(f"pushing {build.stack.name}", build.image.size):
-            self.repository.upload(build.image, self._attachments(build, report))
-        self._sign(build.image)
+    def _is_complete(self, image: Image) -> bool:
+        """False if a cleanup policy has deleted one of a published image's blobs or attachments."""
+        repository, kinds = self.repository, {sbom.MEDIA_TYPE, provenance.MEDIA_TYPE, REPORT_TYPE}
+        listed = [entry for entry in repository.referrers(image.digest) if entry.get("artifactType") in kinds]
+        with parallel.Pool(parallel.CONNECTIONS) as pool:
+            blobs = pool.each(repository.has_blob, [*image.blobs, digest_of(image.config)])
+            attached = pool.each(
+                lambda entry: repository.has(entry["digest"]) and entry["artifactType"], listed
+            )
+        return all(blobs) and kinds.issubset(attached)
 
-    def _attachments(self, build: Build, report: Report) -> list[Artifact]:
-        checks = Artifact(REPORT_TYPE, "report.json", canonical(report.to_dict()))
-        return [sbom.of(self.store, build), provenance.of(build), checks]
+    def _upload(self, admitted: Admitted) -> None:
+        build, image = admitted.build, admitted.build.image
+        with progress.step(f"pushing {build.stack.name}", image.size):
+            with tracing() as trace:
+                components = sbom.of(self.store, build)
+            records = packs.of(self.store, image, {*admitted.records, *trace.uses})
+            checks = Artifact(REPORT_TYPE, "report.json", canonical(admitted.report.to_dict()), records)
+            self.repository.upload(image, [components, provenance.of(build), checks])
+        # The image comes last, so that its signature shows that the records have theirs.
+        self._sign(digest_of(checks.manifest(image)))
+        self._sign(image.digest)
 
-    def _sign(self, image: Image) -> None:
+    def _sign(self, digest: str) -> None:
         if self.signer:
-            self.signer.sign(f"{self.repository.name}@{image.digest}")
+            self.signer.sign(f"{self.repository.name}@{digest}")
 
-    def _mint(self, build: Build, before: History) -> Pushed:
+    def _mint(self, admitted: Admitted, before: History) -> Pushed:
         """Registries cannot reserve a tag, so the number is chosen at the last moment."""
-        now = before.caught_up()
+        build, now = admitted.build, before.caught_up()
         if now != before and (rev := now.standing_for(build)):
-            self._keep(build, rev)
+            self._keep(admitted, rev)
             return Pushed(rev, new=False)
         try:
             self.repository.tag(build.image.digest, now.next_tag)
         except RegistryError:
             if not self.repository.has(now.next_tag):
                 raise
-            return self._mint(build, now)
+            return self._mint(admitted, now)
         return Pushed(Published(self.repository.name, now.next_tag, build.image.digest), new=True)
 
     def _move(self, history: History, pushed: Pushed) -> None:

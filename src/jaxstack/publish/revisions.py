@@ -1,6 +1,5 @@
 """A stack's tags: STACK-revN, which is never overwritten, and STACK, which follows the highest of them."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -8,6 +7,7 @@ from jaxstack.engines.build import Build
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel
 from jaxstack.oci.registry import Repository
+from jaxstack.publish import tags
 from jaxstack.spec import INPUTS_LABEL
 
 
@@ -79,7 +79,7 @@ class History:
         )
 
     def _tag(self, number: int) -> str:
-        return f"{self.stack}-rev{number}"
+        return tags.rev(self.stack, number)
 
     def _read(self, number: int) -> tuple[Published, str | None]:
         tag = self._tag(number)
@@ -92,7 +92,5 @@ class History:
 
 
 def history(repository: Repository, stack: str) -> History:
-    tags = repository.tags()
-    matches = (re.fullmatch(rf"{re.escape(stack)}-rev([1-9][0-9]*)", tag) for tag in tags)
-    numbers = sorted((int(match[1]) for match in matches if match), reverse=True)
-    return History(repository, stack, tuple(numbers), stack in tags)
+    listed = repository.tags()
+    return History(repository, stack, tuple(tags.revs(listed).get(stack, ())), stack in listed)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from jaxstack import conda
-from jaxstack.cache import Cache
+from jaxstack.cache import Cache, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import process, progress
 
@@ -34,14 +34,18 @@ class Signer:
                 "`cosign generate-key-pair` makes one, and COSIGN_PASSWORD holds its password."
             ) from None
 
+    @property
+    def fingerprint(self) -> str:
+        return key_of(self.public_key)
+
     def sign(self, reference: str) -> None:
         """Unless this key has signed it already."""
-        if not self._has_signed(reference):
+        if not self.has_signed(reference):
             offline = ["--use-signing-config=false", "--tlog-upload=false"]
             with progress.step("signing"):
                 process.run([self.cosign, "sign", "--yes", "--key", self.key, *offline, reference])
 
-    def _has_signed(self, reference: str) -> bool:
+    def has_signed(self, reference: str) -> bool:
         with self.cache.scratch() as scratch:
             (public := scratch / "key.pub").write_text(self.public_key)
             try:

@@ -34,7 +34,7 @@ MAX_SOURCE = 64 << 20
 
 @contextmanager
 def _reading(what: str) -> Iterator[None]:
-    """A damaged zip makes `zipfile` and `installer` raise errors of a dozen kinds. The disk's are let by."""
+    """A damaged zip makes `zipfile` and `installer` raise errors of a dozen kinds. Disk errors pass."""
     try:
         yield
     except Exception as error:
@@ -144,7 +144,8 @@ class Installation(WheelDestination):
                 source.append(chunk)
             if digest:
                 digest.update(chunk)
-        if source is not None:
+        # A package's own tests are never imported by a job, and take a third of the time to compile.
+        if source is not None and "/tests/" not in target:
             self._bytecode.add(target, b"".join(source))
         value = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=") if digest else stated[7:]
         self.contents[target] = f"{crc:08x}-{size}"

@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jaxstack.base.bytecode import SOURCE_TIME, Compilers
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, progress
@@ -14,9 +14,11 @@ from jaxstack.oci.model import LAYER_FORMAT, Layer
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.spec import ImageSpec
-from jaxstack.wheels import grouping, sourcebuild
-from jaxstack.wheels.install import Installation
-from jaxstack.wheels.supply import Supply, Wheel
+from jaxstack.wheels import grouping
+from jaxstack.wheels.supply import Supply, Wheel, WheelAbsentError
+
+if TYPE_CHECKING:
+    from jaxstack.base.bytecode import Compilers
 
 Group = tuple[Wheel, ...]
 _SLOTS = parallel.Slots()
@@ -29,23 +31,57 @@ class _Packed:
     """For each package, its files' fingerprints by path."""
 
 
-WHEEL_LAYERS = Table("layers", _Packed, lambda packed: [packed.layer.digest])
+WHEEL_LAYERS = Table(
+    "layers",
+    _Packed,
+    lambda packed: [packed.layer.digest],
+    shared=True,
+    product=lambda packed: packed.layer.digest,
+)
 
 
 @dataclass(frozen=True)
 class Installed:
-    of_stack: Sequence[Layer]
-    of_workload: Sequence[Layer]
-    versions: Mapping[str, str]
+    of_stack: list[Layer]
+    of_workload: list[Layer]
+    versions: dict[str, str]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return self.of_stack + self.of_workload
+
+
+_INSTALLED = Table("installed", Installed, lambda installed: [layer.digest for layer in installed.layers])
 
 
 def of(store: Store, spec: ImageSpec, base_layers: int) -> Installed:
-    supply = Supply(store, spec)
+    """The result is kept whole, so that an edit to a copied file reads one record, not each package's."""
+
+    def make() -> Installed:
+        needed: set[str] = set()
+        while True:
+            try:
+                return _install(Supply(store, spec, needed), base_layers)
+            except WheelAbsentError as absent:
+                needed.add(absent.sha256)
+
+    key = key_of(LAYER_FORMAT, base_layers, replace(spec, copied=()).digest)
+    return store.cache.get_or_make(_INSTALLED, key, make, lambda installed: store.has(installed.layers))
+
+
+def _install(supply: Supply, base_layers: int) -> Installed:
+    from jaxstack.wheels import sourcebuild
+
+    spec = supply.spec
     wheels = {wheel.pin.name: wheel for wheel in sourcebuild.wheels(supply, spec.lock.pins.values())}
     sizes = {name: wheel.artifact.size for name, wheel in wheels.items()}
-    tiers = [grouping.groups({name: sizes[name] for name in tier}, base_layers) for tier in spec.tiers]
-    above = grouping.ordered(tiers.pop(), sizes) if spec.workload else []
-    below = grouping.ordered([names for tier in tiers for names in tier], sizes)
+    built, local = [name for name, wheel in wheels.items() if wheel.built], spec.projects
+    tiers = [
+        grouping.groups({name: sizes[name] for name in tier}, base_layers, built, local)
+        for tier in spec.tiers
+    ]
+    above = grouping.ordered(tiers.pop(), sizes, local) if spec.workload else []
+    below = grouping.ordered([names for tier in tiers for names in tier], sizes, local)
     packed = _pack(supply, [tuple(wheels[name] for name in names) for names in below + above])
     _refuse_clashes(packed)
     layers = [each.layer for each in packed]
@@ -60,9 +96,15 @@ def _key(spec: ImageSpec, group: Group) -> str:
 
 def _pack(supply: Supply, groups: Sequence[Group]) -> list[_Packed]:
     store, spec = supply.store, supply.spec
-    stored = {group: store.cache.get(WHEEL_LAYERS, _key(spec, group)) for group in groups}
-    done = {group: packed for group, packed in stored.items() if packed and store.has([packed.layer])}
+    stored = {
+        group: store.cache.find(WHEEL_LAYERS, _key(spec, group), lambda packed: store.has([packed.layer]))
+        for group in groups
+    }
+    done = {group: packed for group, packed in stored.items() if packed}
+    store.announce(packed.layer for packed in done.values())
     if missing := [group for group in groups if group not in done]:
+        from jaxstack.base.bytecode import Compilers
+
         wheels = [wheel for group in missing for wheel in group]
         label = f"making {len(missing)} of {len(groups)} layers from {len(wheels)} wheels"
         with (
@@ -78,9 +120,12 @@ def _pack(supply: Supply, groups: Sequence[Group]) -> list[_Packed]:
 
 
 def _make(
-    store: Store, spec: ImageSpec, compilers: Compilers, group: Group, paths: Mapping[Wheel, "Future[Path]"]
+    store: Store, spec: ImageSpec, compilers: "Compilers", group: Group, paths: Mapping[Wheel, "Future[Path]"]
 ) -> _Packed:
-    files = {wheel: paths[wheel].result() for wheel in group}
+    from jaxstack.base.bytecode import SOURCE_TIME
+    from jaxstack.wheels.install import Installation
+
+    key, files = _key(spec, group), {wheel: paths[wheel].result() for wheel in group}
     comment = " ".join(f"{wheel.pin.name}=={wheel.version}" for wheel in group)
     size = sum(wheel.artifact.size for wheel in group)
     with _SLOTS.taken(size), new_layer(store, spec.compression, comment, SOURCE_TIME) as layer:
@@ -89,8 +134,11 @@ def _make(
         }
         for installation in started.values():
             installation.finish()
-        packed = _Packed(layer.finish(), {name: each.contents for name, each in started.items()})
-    return store.cache.put(WHEEL_LAYERS, _key(spec, group), packed)
+        packed = _Packed(
+            replace(layer.finish(), key=key), {name: each.contents for name, each in started.items()}
+        )
+    store.announce([packed.layer])
+    return store.cache.put(WHEEL_LAYERS, key, packed)
 
 
 def _refuse_clashes(packed: Iterable[_Packed]) -> None:
