@@ -22,9 +22,14 @@ def write(
 
     The `extra` files lie above them all. `adjust` may change each entry before it is written.
     """
-    written = set(extra)
+    folders = sorted({folder for path in extra for folder in _parents(path) if folder})
+    written = {*folders, *extra}
     closed: set[str] = set()  # the paths under which lower layers' entries are hidden
     with tarfile.open(fileobj=into, mode="w|", bufsize=CHUNK) as target:
+        for path in folders:
+            info = tarfile.TarInfo(path)
+            info.type, info.mode, info.mtime = tarfile.DIRTYPE, 0o755, EPOCH
+            target.addfile(info)
         for path, content in extra.items():
             info = tarfile.TarInfo(path)
             info.size, info.mtime = len(content), EPOCH

@@ -14,7 +14,7 @@ _TRIAL = """
 import ctypes, os, sys
 libc, user, group = ctypes.CDLL(None), os.geteuid(), os.getegid()
 try:
-    assert not libc.unshare(0x10000000 | 0x20000)
+    assert not libc.unshare(0x10000000 | 0x20000 | 0x20000000 | 0x40000000)  # user, mount, PID, network
     for name, text in {"setgroups": "deny", "uid_map": f"0 {user} 1", "gid_map": f"0 {group} 1"}.items():
         os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
     assert not libc.mount(b"none", b"/tmp", b"tmpfs", 0, None)
@@ -51,6 +51,8 @@ def obstacle() -> str | None:
     """Why no bubblewrap can work here, and what would change that."""
     if sys.platform != "linux":
         return "the sandbox needs Linux"
+    if not (refused := process.capture([sys.executable, "-IS", "-c", _TRIAL]).stderr.strip()):
+        return None
     wanted = []
     for name, forbids, allows in _SETTINGS:
         path = Path("/proc/sys", *name.split("."))
@@ -58,15 +60,12 @@ def obstacle() -> str | None:
             wanted.append(f"{name}={allows}")
     if wanted:
         return f"the kernel forbids namespaces. Ask the administrator to run `sysctl -w {' '.join(wanted)}`"
-    refused = process.capture([sys.executable, "-IS", "-c", _TRIAL]).stderr.strip()
     if refused == "overlay":
         return (
             f"Linux {os.uname().release} mounts no overlay in a user namespace. Ask the administrator for "
             "Linux 5.11 or later, with `modprobe overlay`"
         )
-    if refused:
-        return (
-            "user namespaces are refused. Ask the administrator to allow unprivileged user namespaces; a "
-            "container needs --privileged"
-        )
-    return None
+    return (
+        "user namespaces are refused. Ask the administrator to allow unprivileged user namespaces; a "
+        "container needs --privileged"
+    )

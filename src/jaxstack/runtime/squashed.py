@@ -22,7 +22,6 @@ def sqsh(store: Store, image: Image, path: Path) -> None:
     # Every kernel with squashfs reads gzip.
     options = ["-tar", "-quiet", "-no-progress", "-exit-on-error", "-no-xattrs", "-Xcompression-level", "1"]
     options += ["-mkfs-time", str(EPOCH), "-root-time", str(EPOCH), "-root-mode", "755", "-all-root"]
-    options += ["-default-mode", "755"]
     command: list[str | Path] = [conda.tool(store.cache, "mksquashfs"), "-", path, *options]
     env = process.environment_without("SOURCE_DATE_EPOCH")  # mksquashfs refuses it beside -mkfs-time
     log = path.with_name("mksquashfs.log")
