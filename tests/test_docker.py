@@ -148,7 +148,7 @@ def test_the_committed_dockerfile_builds_with_plain_docker(shipped, docker, tmp_
     Folder(tmp_path / "project", shipped.cache).run("render", REAL)
     docker("build", "--network=host", f"--build-arg=BASE={base}", "-t", "plain", context)
     output = docker("run", "--rm", "--network=none", "plain", "jax-doctor", "--quick").stdout
-    assert "all 40 locked packages" in output
+    assert f"all {len(shipped.pins(REAL))} locked packages" in output
     docker("rmi", "plain")
 
 

@@ -61,7 +61,8 @@ def test_skopeo_and_umoci_read_the_export_and_jax_runs_there(shipped, tmp_path):
 
 def test_the_tar_export_is_a_docker_archive(tiny, tmp_path):
     image = tiny.matrix(TINY).image(CPU)
-    tiny.run("export", CPU, "--tar", tmp_path / "image.tar")
+    for _ in ("new", "replacing"):
+        tiny.run("export", CPU, "--tar", tmp_path / "image.tar")
     config = subprocess.check_output(
         ["skopeo", "inspect", "--config", "--raw", f"docker-archive:{tmp_path}/image.tar"]
     )
@@ -74,6 +75,13 @@ def test_an_export_leaves_other_files_alone(tiny):
     assert [path.name for path in (tiny.root / "out").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.parametrize("option", ["--tar", "--sif", "--sqsh"])
+def test_an_export_does_not_replace_a_file_of_the_users(tiny, option):
+    notes = tiny.write("notes", "mine")
+    assert "did not write it" in tiny.matrix(TINY).run("export", CPU, option, notes, status=2).stderr
+    assert notes.read_text() == "mine"
+
+
 def test_a_layout_keeps_its_other_tags(tiny, tmp_path):
     image = tiny.matrix(TINY).image(CPU)
     for tag in ("a", "b", "a"):
@@ -84,10 +92,7 @@ def test_a_layout_keeps_its_other_tags(tiny, tmp_path):
 
 def test_the_digest_is_the_same_from_another_cache_folder_umask_and_core_count(shipped, tmp_path, cache):
     other = type(shipped)(tmp_path / "ailleurs é", cache)
-    other.matrix(
-        "packages: [flax, optax, orbax-checkpoint, chex, grain]\n",
-        "devices: [cpu]\njax: {0.7.0: {as_of: 2025-08-09}}\n",
-    )
+    other.write("stacks.yaml", (shipped.root / "stacks.yaml").read_text())
     other.write(
         f"images/{REAL}/requirements.txt", (shipped.root / f"images/{REAL}/requirements.txt").read_text()
     )
@@ -101,6 +106,7 @@ def test_the_digest_is_the_same_from_another_cache_folder_umask_and_core_count(s
         "build",
         "--no-test",
         "--locked",
+        REAL,
     ]
     log = subprocess.run(
         one_core,
@@ -110,7 +116,7 @@ def test_the_digest_is_the_same_from_another_cache_folder_umask_and_core_count(s
         capture_output=True,
         text=True,
     )
-    assert "from 40 wheels" in log.stderr
+    assert f"from {len(shipped.pins(REAL))} wheels" in log.stderr
     assert shipped.json("list", REAL)[0]["digest"] in log.stdout
 
 

@@ -12,6 +12,7 @@ from jaxstack.cache import Cache
 from jaxstack.oci import flatten
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
+from jaxstack.source import outputs
 from support.host import SINGLE_USER
 from support.layers import layer
 from support.project import JAXSTACK, TINY
@@ -59,6 +60,7 @@ def test_apptainer_runs_the_sif_with_the_images_environment_and_entrypoint(tiny,
     settings = f"copy: {{m.py: /app/}}, env: {{ODD: {json.dumps(ODD)}}}, entrypoint: [python, m.py]"
     tiny.matrix(TINY, f"workloads: {{w: {{stacks: '*', {settings}}}}}")
     tiny.run("export", STACK, "--sif", sif := tmp_path / "image.sif")
+    outputs.refuse_foreign(sif)
     assert apptainer("run", sif, "x y") == f"{ODD} /opt/venv x y\n"
     shown = apptainer("exec", "--env", "LANG=C", sif, "printenv", "VIRTUAL_ENV", "LANG", "LD_LIBRARY_PATH")
     assert shown.split() == ["/opt/venv", "C", "/.singularity.d/libs"]
@@ -70,6 +72,7 @@ def test_the_sqsh_has_enroots_files_and_the_same_bytes_each_time(tiny, cache, tm
     for name in ("a.sqsh", "b.sqsh"):
         tiny.run("export", STACK, "--sqsh", tmp_path / name)
     assert (tmp_path / "a.sqsh").read_bytes() == (tmp_path / "b.sqsh").read_bytes()
+    outputs.refuse_foreign(tmp_path / "a.sqsh")
     unsquashfs = conda.tool(Cache(cache), "mksquashfs").with_name("unsquashfs")
     subprocess.run([unsquashfs, "-quiet", "-dest", tmp_path / "root", tmp_path / "a.sqsh"], check=True)
     sandbox = ["bwrap", "--bind", tmp_path / "root", "/", "--clearenv", "/bin/sh", "-c"]

@@ -1,6 +1,7 @@
 """`run` steps, `user` and `entrypoint`: under both engines, and for a user with no privileges."""
 
 import json
+import shutil
 import sys
 import tarfile
 import uuid
@@ -9,7 +10,7 @@ import pytest
 
 from jaxstack.host import process
 from support.host import as_ordinary_user
-from support.project import TINY
+from support.project import CHECKOUT, TINY, Folder
 
 CPU, STACK = "jax1.0.0-cpu", "jax1.0.0-cpu-w"
 STEPS = [
@@ -147,3 +148,14 @@ def test_a_login_node_makes_its_own_base_and_installs_debian_packages(tiny, tmp_
         with project.store.tar(layer) as content, tarfile.open(fileobj=content, mode="r|") as archive:
             found |= {each.name: (each.gid > 0, each.mode) for each in archive}
     assert found["usr/bin/chage"] == found["usr/bin/crontab"] == (True, 0o2755)
+
+
+@pytest.mark.matrix
+def test_the_transformer_engine_example_compiles_and_imports_with_no_gpu(tiny, tmp_path):
+    stack = "jax0.8.3-cuda12-te"
+    tiny.matrix(TINY).with_own_cache(tmp_path / "cache", CPU)  # its 14 GB go with the test's folder
+    folder = Folder(
+        shutil.copytree(CHECKOUT / "examples/transformer-engine", tmp_path / "te"), tmp_path / "cache"
+    )
+    checks = folder.json("build", "--locked", stack)[stack]["report"]["checks"]
+    assert (checks[-1]["name"], checks[-1]["status"]) == ("workload-1", "pass")

@@ -14,6 +14,7 @@ from jaxstack.oci import layout
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.runtime import Job, Mount, docker, squashed
+from jaxstack.source import outputs
 
 __all__ = ["Mount", "export_docker", "export_oci", "export_sif", "export_sqsh", "export_tar", "run"]
 
@@ -51,6 +52,8 @@ def export_oci(project: Project, build: Build, folder: Path) -> str:
 
 
 def export_tar(project: Project, build: Build, path: Path) -> str:
+    outputs.refuse_foreign(path)
+
     def write() -> None:
         with atomic.replacing(path) as file:
             file.writelines(layout.docker_archive(project.store, build.image, _name(build)))
@@ -72,6 +75,8 @@ def export_sqsh(project: Project, build: Build, path: Path) -> str:
 def _export_squashed(
     project: Project, build: Build, path: Path, make: Callable[[Store, Image, Path], None]
 ) -> str:
+    outputs.refuse_foreign(path)
+
     def write() -> None:
         with atomic.replacing(path) as file, project.cache.scratch() as scratch:
             make(project.store, build.image, scratch / "image")
