@@ -6,7 +6,7 @@ import re
 
 from jax_doctor.requirements import Requirement, canonical
 
-# Modules that are not named after their package.
+# Well-known modules, first those that are not named after their package.
 _PYTHON = {
     "absl": "absl-py",
     "aqt": "aqtp",
@@ -26,6 +26,12 @@ _PYTHON = {
     "tree": "dm-tree",
     "yaml": "pyyaml",
 }
+_NAMED_ALIKE = """
+    blackjax chex diffrax distrax einops equinox etils flax gymnasium h5py importlib_resources jaxopt
+    jaxtyping matplotlib ml_collections msgpack networkx numpyro optax packaging pandas psutil requests rich
+    six sympy tensorflow tensorflow_probability toolz tqdm typing_extensions
+"""
+_PYTHON |= {module: module for module in _NAMED_ALIKE.split()}
 # Libraries whose package is not named by Debian's rule.
 _DEBIAN = {
     **dict.fromkeys(["libglib-2.0", "libgthread-2.0", "libgobject-2.0", "libgio-2.0"], "libglib2.0-0"),

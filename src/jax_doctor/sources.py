@@ -32,6 +32,8 @@ class Use:
     """It is in a branch or an error handler, so that calling its function need not reach it."""
     within: str = ""
     """The function or class at the top of the file that it is in."""
+    in_function: bool = False
+    """`within` is a function, and the use is in its own body."""
 
 
 def is_test(path: PurePath) -> bool:
@@ -84,7 +86,8 @@ class _Finder(ast.NodeVisitor):
         self._patched: set[str] = set()
         self._guarded = False
         self._conditional = False
-        self._in_function = False
+        self._depth = 0
+        """1 in a function at the top of the file, and more in a method or a nested function."""
         self._within = ""
         self._lazy_annotations = False
 
@@ -100,9 +103,11 @@ class _Finder(ast.NodeVisitor):
 
     def _note(self, node: ast.expr | ast.stmt, name: str, keywords: tuple[str, ...] = ()) -> None:
         if not self._guarded and name not in self._patched:
-            self.found.append(
-                Use(f"{self._prefix}{node.lineno}", name, keywords, False, self._conditional, self._within)
+            place, context = (
+                f"{self._prefix}{node.lineno}",
+                (self._conditional, self._within, self._depth == 1),
             )
+            self.found.append(Use(place, name, keywords, False, *context))
 
     def _dotted(self, node: ast.expr) -> str | None:
         if isinstance(node, ast.Attribute):
@@ -151,18 +156,18 @@ class _Finder(ast.NodeVisitor):
             guarded = self._is_guard(node)
         elif isinstance(node, ast.With):
             guarded = any(re.search(r"suppress|[Rr]aises", _words(item)) for item in node.items)
-        if self._lazy_annotations or (self._in_function and isinstance(node, ast.AnnAssign)):
+        if self._lazy_annotations or (self._depth and isinstance(node, ast.AnnAssign)):
             hints = (getattr(node, "annotation", None), getattr(node, "returns", None))
             children = [child for child in children if child not in hints]
-        outer = self._aliases, self._conditional, self._in_function, self._within
+        outer = self._aliases, self._conditional, self._depth, self._within
         self._conditional |= isinstance(node, (ast.If, ast.IfExp, ast.BoolOp, ast.ExceptHandler))
         self._within = self._within or getattr(node, "name", None) or ""
         if isinstance(node, _Function):
             hidden = {argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
             self._aliases = {name: target for name, target in self._aliases.items() if name not in hidden}
-            self._in_function = True
+            self._depth += 1 if self._within == getattr(node, "name", None) else 2
         self._visit_all(children, guarded)
-        self._aliases, self._conditional, self._in_function, self._within = outer
+        self._aliases, self._conditional, self._depth, self._within = outer
         self._aliases.pop(getattr(node, "name", ""), None)  # A function or class of an imported name.
 
     def visit_Try(self, node: ast.Try) -> None:

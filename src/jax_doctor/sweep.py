@@ -53,7 +53,7 @@ def _modules(package: Package, *, subpackages: bool) -> list[Module]:
     # A top-level package may lie in a namespace, as orbax.checkpoint does.
     tops = {parts for parts in public if len(parts) == 1 or (len(parts) == 2 and parts[:1] not in folders)}
     # Wheels carry stray folders too; prefer those named like the package.
-    tops = {parts for parts in tops if _is_named_like(parts[0], package)} or tops
+    tops = {parts for parts in tops if is_named_like(parts[0], package)} or tops
     if not paths:  # An editable install records no sources.
         tops = {(name,) for name in (package.distribution.read_text("top_level.txt") or "").split()}
     below = {parts for parts in public if subpackages and parts[:-1] in tops}
@@ -63,7 +63,7 @@ def _modules(package: Package, *, subpackages: bool) -> list[Module]:
     ]
 
 
-def _is_named_like(module: str, package: Package) -> bool:
+def is_named_like(module: str, package: Package) -> bool:
     return canonical(module) in package.name or python_package(module).name == package.name
 
 

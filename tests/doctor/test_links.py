@@ -57,6 +57,22 @@ def test_a_name_that_another_package_lacks_is_a_warning(having, code, message, r
     assert message in result.summary
 
 
+@pytest.mark.parametrize(("body", "status"), [("base.gone()", "fail"), ("x and base.gone()", "warn")])
+def test_a_broken_helper_that_much_of_the_library_calls_fails(having, body, status):
+    callers = "".join(f"def f{number}(x): return helper(x)\n" for number in range(10))
+    files = {"app/maths.py": f"import base\ndef helper(x): return {body}"}
+    assert having(f"from app.maths import helper\n{callers}", files).check("removed-apis").status == status
+
+
+def test_a_library_that_declares_no_requirements_fails_without_them(having):
+    result = having("import tensorflow_probability", requires=[]).check("imports")
+    assert (result.status, result.missing) == ("fail", ("tensorflow-probability",))
+
+
+def test_a_subpackage_may_need_a_plugin_of_another_package(having):
+    assert having("", {"app/extra/__init__.py": "import base.plugin"}).check("imports").status == "pass"
+
+
 def test_sound_and_unreached_code_gets_one_line(having):
     code = """
         import base

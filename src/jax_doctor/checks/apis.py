@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jax_doctor import providers
@@ -19,6 +19,7 @@ from jax_doctor.sources import is_test
 from jax_doctor.sweep import sweep
 
 _SHOWN_PER_PACKAGE = 5
+_MANY_CALLS = 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class _Stale:
     swallowed: bool
     conditional: bool
     within: str
+    in_function: bool
+    calls: int
+    """How many places call the function that it is in."""
     called: bool
     """Some loaded module names the function or class that it is in."""
 
@@ -96,7 +100,12 @@ def _stale_in(installed: Installed, user: Package, found: list[_Stale]) -> Findi
     ]
     if len(lines) > _SHOWN_PER_PACKAGE:
         lines[_SHOWN_PER_PACKAGE:] = [f"and {len(lines) - _SHOWN_PER_PACKAGE} more in {user}"]
-    finding = Finding("warn", "\n".join(lines))
+    # A helper that cannot run, and that much of the library calls, breaks the library.
+    vital = [each for each in found if each.calls >= _MANY_CALLS and not (each.conditional or each.swallowed)]
+    lines += [
+        f"`{each.within}` therefore always fails, and {each.calls} places call it" for each in vital[:1]
+    ]
+    finding = Finding("fail" if vital and user in installed.top_level else "warn", "\n".join(lines))
     if absent := [stale.module for stale in found if stale.kind == "absent"]:
         return supply(installed, absent[0], [user], finding)
     used = filter(None, (installed.provider(stale.module) for stale in found))
@@ -104,7 +113,7 @@ def _stale_in(installed: Installed, user: Package, found: list[_Stale]) -> Findi
     if found[0].kind == "import" or user in installed.core:  # Then the package that is used has to change.
         culprits.reverse()
     fix = another_release(installed, *culprits)
-    return unmet_first(installed, Finding("warn", finding.summary, names(culprits), fix))
+    return unmet_first(installed, replace(finding, packages=names(culprits), fix=fix))
 
 
 def _user_files(root: Path) -> Iterator[str]:

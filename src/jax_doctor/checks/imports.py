@@ -11,7 +11,7 @@ from jax_doctor.exam import Exam
 from jax_doctor.findings import Finding, listed, merged, names, some
 from jax_doctor.packages import Installed
 from jax_doctor.results import Status
-from jax_doctor.sweep import MAX_OTHERS, Module, import_alone, libraries, others, sweep
+from jax_doctor.sweep import MAX_OTHERS, Module, import_alone, is_named_like, libraries, others, sweep
 
 
 def imports(exam: Exam) -> Finding | None:
@@ -57,14 +57,15 @@ def _severity(exam: Exam, module: Module, result: StepResult) -> Status | None:
     ):
         if not module.is_top or _may_lack(installed, module, absent[1]):
             return None
-        return "fail" if requires_jax else "warn"
+        return "fail" if requires_jax or is_named_like(module.name.partition(".")[0], package) else "warn"
     if library := MISSING_LIBRARY.search(result.error):
         if providers.NVIDIA_LIBRARY.match(library[1]):  # The driver is only on a host with a GPU.
             return None
         return "fail" if module.is_top and (requires_jax or asked_for) else "warn"
     if module.is_top and requires_jax:
         return "fail"
-    if "circular import" in result.error:
+    # A missing submodule of another package is often a plugin of that package, installed separately.
+    if "circular import" in result.error or (absent and not module.is_top and provider not in installed.core):
         return None
     innermost = installed.owner(result.frames[-1]) if result.frames else None
     about_jax = any(
@@ -84,4 +85,6 @@ def _may_lack(installed: Installed, module: Module, absent: str) -> bool:
     package, name = module.package, providers.python_package(absent).name
     if any(need.name == name and "extra" in need.marker for need in package.requirements):
         return all(need.name != name for need in package.needs())
-    return package not in installed.top_level
+    # A library that works with several frameworks, as Keras does, may default to another.
+    other_framework = name in ("tensorflow", "torch") and package in installed.optional_dependents
+    return other_framework or package not in installed.top_level

@@ -44,22 +44,29 @@ def check(packages: list[tuple[str, str, list[str], bool]], whole_environment: b
         with contextlib.suppress(*_UNREADABLE):
             if roots := _suspects(file, module):
                 stale += _stale(file, sources.uses(Path(file), roots), True)
-    mentioned = _mentioned({use["within"] for use in stale if use["reached"]} - {""}, everything)
-    for use in stale:
-        use["called"] = not use["within"] or use["within"] in mentioned
+    _count_callers([use for use in stale if use["reached"] and use["within"]], everything)
     return {"uses": count, "stale": stale}
 
 
-def _mentioned(definitions: set[str], files: list[str]) -> set[str]:
-    """The functions and classes that these files call, pass on or export. Only their names are compared."""
-    found: set[str] = set()
-    for file in files if definitions else ():
+def _count_callers(stale: list[dict[str, Any]], files: list[str]) -> None:
+    """Notes, by its name alone, how the loaded files use the function or class that each stale use is in."""
+    definitions: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for use in stale:
+        definitions.setdefault((use["within"], use["file"]), []).append(use)
+        use["called"] = False
+    for file in files if stale else ():
         with contextlib.suppress(OSError):
             text = Path(file).read_text(encoding="utf-8", errors="replace")
-            for name in definitions - found:
-                if re.search(rf"{name}\b(?<!\w{name})(?<!def {name})(?<!class {name})", text):
-                    found.add(name)
-    return found
+            for (name, home), uses in definitions.items():
+                mention = rf"{name}\b(?<!\w{name})(?<!def {name})(?<!class {name})"
+                if name not in text or not re.search(mention, text):
+                    continue
+                imported = file == home or re.search(
+                    rf"{Path(home).stem} import (?:\([^)]*|.*)\b{name}\b", text
+                )
+                calls = len(re.findall(rf"{mention}(?<!\.{name})\(", text)) if imported else 0
+                for use in uses:
+                    use.update(called=True, calls=use["calls"] + calls * use["in_function"])
 
 
 def _file(module: object) -> str:
@@ -117,5 +124,8 @@ def _suspects(file: str, module: ModuleType) -> set[str]:
 def _stale(file: str, uses: list[sources.Use], reached: bool) -> Iterator[dict[str, Any]]:
     for use in uses:
         if found := names.problem(use.name, use.keywords):
-            context = {key: getattr(use, key) for key in ("place", "swallowed", "conditional", "within")}
-            yield {"file": file, "reached": reached, **context, **found._asdict()}
+            context = {
+                key: getattr(use, key)
+                for key in ("place", "swallowed", "conditional", "within", "in_function")
+            }
+            yield {"file": file, "reached": reached, "called": True, "calls": 0, **context, **found._asdict()}

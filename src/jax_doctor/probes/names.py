@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-import importlib.util
 import inspect
-import sys
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -21,68 +19,55 @@ class Problem(NamedTuple):
     text: str
 
 
-class _UnresolvedError(Exception):
-    """Its argument is a Problem."""
-
-
 @functools.cache
 def problem(name: str, keywords: tuple[str, ...] = ()) -> Problem | None:
-    try:
-        module, target = _resolve(name)
-    except _UnresolvedError as error:
-        found: Problem = error.args[0]
-        return found
+    module, target = _resolve(name)
+    if type(target) is Problem:
+        return target
     accepted = _keywords(target) if keywords else None
     unknown = [keyword for keyword in keywords if accepted is not None and keyword not in accepted]
     return Problem("keyword", module, f"{name} takes no keyword `{unknown[0]}`") if unknown else None
 
 
-def _resolve(name: str) -> tuple[str, Any]:
-    """Follows a name through modules and classes. Other objects may get their attributes at run time."""
-    module, *parts = name.split(".")
-    path, target = module, _import(module, Problem("absent", module, f"{module} is not installed"))
-    for part in parts:
-        if not isinstance(target, (ModuleType, type)) or part.startswith("__"):
-            return module, _UNKNOWN
-        module = path if isinstance(target, ModuleType) else module
-        path = f"{path}.{part}"
-        try:
-            target = getattr(target, part)
-        except AttributeError as error:
-            # jax and NumPy often say what to use instead.
-            advice = "" if "has no attribute" in str(error) else f" ({str(error).splitlines()[0]})"
-            missing = Problem("name", module, f"{path} does not exist{advice}")
-            if isinstance(target, type):
-                raise _UnresolvedError(missing) from None
-            if hasattr(target, "__path__") and not getattr(target, "__file__", None):
-                # Each part of a namespace, such as google.cloud, is a package of its own.
-                missing = Problem("absent", path, f"{path} is not installed")
-            target = _import(f"{target.__name__}.{part}", missing)
-        except Exception:  # A lazy module needs something that is not here.
-            return module, _UNKNOWN
-    return module, target
-
-
 @functools.cache
-def _attempt(module: str) -> Any:
+def _resolve(name: str) -> tuple[str, Any]:
+    """The last module on the way, and the object or a Problem. Cached, as a failed import is slow."""
+    parent, _, part = name.rpartition(".")
+    if not parent:
+        return name, _import(name, Problem("absent", name, f"{name} is not installed"))
+    module, target = _resolve(parent)
+    if type(target) is Problem:
+        return module, target
+    # Objects other than modules and classes may get their attributes at run time.
+    if not issubclass(type(target), (ModuleType, type)) or part.startswith("__"):
+        return module, _UNKNOWN
+    module = module if isinstance(target, type) else parent
     try:
-        return importlib.import_module(module)
-    except BaseException as error:  # A library may call sys.exit() while it is imported.
-        return error
+        return module, getattr(target, part)
+    except AttributeError as error:
+        # jax and NumPy often say what to use instead.
+        advice = "" if "has no attribute" in str(error) else f" ({str(error).partition(chr(10))[0]})"
+    except Exception:  # A lazy module needs something that is not here.
+        return module, _UNKNOWN
+    missing = Problem("name", module, f"{name} does not exist{advice}")
+    if isinstance(target, type):
+        return module, missing
+    if "__path__" in vars(target) and not vars(target).get("__file__"):
+        # Each part of a namespace, such as google.cloud, is a package of its own.
+        missing = Problem("absent", name, f"{name} is not installed")
+    return module, _import(f"{target.__name__}.{part}", missing)
 
 
 def _import(module: str, otherwise: Problem) -> Any:
-    found = sys.modules.get(module) or _attempt(module)
-    if isinstance(found, ModuleNotFoundError):
-        if f"{module}.".startswith(f"{found.name}."):
-            raise _UnresolvedError(otherwise)
-        if "." not in (found.name or "") or (found.name or "").startswith("google."):
+    try:
+        return importlib.import_module(module)
+    except BaseException as error:  # A library may call sys.exit() while it is imported.
+        absent = (error.name or "") if isinstance(error, ModuleNotFoundError) else None
+        if absent is not None and f"{module}.".startswith(f"{absent}."):
+            return otherwise
+        if absent is not None and ("." not in absent or absent.startswith("google.")):
             return _UNKNOWN  # It exists, and needs an optional package.
-    if isinstance(found, BaseException):
-        raise _UnresolvedError(
-            Problem("import", module, f"`import {module}` fails: {type(found).__name__}: {found}")
-        )
-    return found
+        return Problem("import", module, f"`import {module}` fails: {type(error).__name__}: {error}")
 
 
 def _keywords(target: Any) -> set[str] | None:
