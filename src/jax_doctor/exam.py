@@ -24,11 +24,12 @@ OLDEST_JAX = "0.4.28"
 CPU_DEVICES = 8
 IMPORT_JAX = Step("backend.import_jax")
 _MAX_CHILDREN = 4
-# The JAX_ variables that choose the backend and compiler. The others, such as a transfer guard or strict type
-# promotion, are rules for the user's own program, which the probes and the libraries need not follow.
+# The doctor's own JAX_ variables, and those that choose the backend and compiler.
+# The others, such as a transfer guard or strict type promotion, are rules for the user's own program,
+# which the probes and the libraries need not follow.
 _BACKEND_VARIABLE = re.compile(
     r"JAX_\w*(?:PLATFORM|XLA_BACKEND|BACKEND_TARGET|PJRT|VISIBLE_DEVICES|CUDA|TPU|CPU|GPU"
-    r"|SHARDY|PMAP|COORDINATOR|CROSS_HOST)"
+    r"|DOCTOR|SHARDY|PMAP|COORDINATOR|CROSS_HOST)"
 )
 
 
