@@ -1,18 +1,22 @@
 """Stack -> Locks -> ImageSpec, with both written to images/."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from jaxstack import spec
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import InputError, JaxstackError
-from jaxstack.host import progress
+from jaxstack.host import parallel, progress
+from jaxstack.index import memory
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.locks import Locks, State
 from jaxstack.matrix import Matrix, Stack
 from jaxstack.spec import ImageSpec, render
 
+T = TypeVar("T")
 NAMED_AT_MOST = 8
 
 
@@ -55,6 +59,21 @@ def lock(
             for remark in remarks.of(cache, stack, locks):
                 progress.say(remark)
     return locks
+
+
+@contextmanager
+def together(stacks: Iterable[Stack], work: Callable[[Stack], T]) -> Iterator[dict[str, "Future[T]"]]:
+    """Start `work` for the stacks side by side, each after its parents. Locking mostly waits on an index."""
+    futures: dict[str, Future[T]] = {}
+
+    def after_parents(stack: Stack) -> T:
+        wait([futures[each.name] for each in stack.lineage[:-1] if each.name in futures])
+        return work(stack)
+
+    with memory.shared(), parallel.Pool(4) as pool:
+        for stack in sorted(stacks, key=lambda stack: len(stack.lineage)):
+            futures[stack.name] = pool.submit(after_parents, stack)
+        yield futures
 
 
 def state(cache: Cache, stack: Stack) -> State:

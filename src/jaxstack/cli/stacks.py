@@ -116,13 +116,16 @@ def lock(
         return state == "current" or at_first_use
 
     def write(stack: "Stack") -> None:
-        locks = project.lock(stack, upgrade=upgrade)
+        locks = started[stack.name].result()
         click.echo(f"{stack.name}: {len(locks.pins)} packages")
         for reason in locking.explain(project.cache, stack, locks) if explain else ():
             click.echo(reason)
 
-    parents_first = sorted(project.matrix.select(patterns), key=lambda stack: len(stack.lineage))
-    return common.for_each(parents_first, report if check else write)
+    stacks = project.matrix.select(patterns)
+    if check:
+        return common.for_each(stacks, report)
+    with locking.together(stacks, lambda stack: project.lock(stack, upgrade=upgrade)) as started:
+        return common.for_each(map(project.stack, started), write)
 
 
 @click.command()

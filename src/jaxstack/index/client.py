@@ -4,15 +4,14 @@ import hashlib
 import json
 import os
 import re
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.version import InvalidVersion, Version
@@ -27,10 +26,9 @@ from pip._vendor.urllib3.exceptions import HTTPError
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import parallel
 from jaxstack.host.progress import Advance
-from jaxstack.index import lockfiles, settings, urls
+from jaxstack.index import lockfiles, memory, settings, urls
 from jaxstack.index.settings import Sources
 
-T = TypeVar("T")
 ATTEMPTS = 4
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
 _NETWORK_ERRORS = (RequestException, HTTPError, PipError)
@@ -116,8 +114,7 @@ class Index:
         known += [url for _, url in merged.explicit]
         logins = [urls.expand(each) for each in merged.logins if _is_set(each)]
         self.session.update_index_urls([*filter(None, known), *logins])
-        self._remembered: dict[object, Any] = {}
-        self._asking: dict[object, threading.Lock] = {}
+        self._once = memory.current().once
 
     @cached_property
     def _tied(self) -> Mapping[str, list[str]]:
@@ -196,13 +193,6 @@ class Index:
             return False
 
         return self._once(("login", index), ask)
-
-    def _once(self, key: object, work: Callable[[], T]) -> T:
-        with self._asking.setdefault(key, threading.Lock()):
-            if key not in self._remembered:
-                self._remembered[key] = work()
-        result: T = self._remembered[key]
-        return result
 
     def size(self, file: File) -> int:
         if file.size is not None:

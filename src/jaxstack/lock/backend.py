@@ -86,9 +86,10 @@ def with_versions(cache: Cache, stack: Stack, inputs: Inputs) -> Inputs:
 def _digest(package: Package, read: list[str]) -> str:
     """Of the files that were read, and of the names in the folders that were listed."""
     wanted = {*read, package.path, *(f"{package.path}/{name}" for name in packages.PROJECT_FILES)}
+    names = [file.path for file in package.files if not file.path.endswith("/stacks.yaml")]
     return key_of(
         [file.identity for file in package.files if file.path in wanted],
-        [file.path for file in package.files if posixpath.dirname(file.path) in wanted],
+        [path for path in names if posixpath.dirname(path) in wanted],
     )
 
 

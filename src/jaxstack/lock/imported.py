@@ -21,7 +21,8 @@ from jaxstack.lock.pyproject import Pyproject
 from jaxstack.matrix import Stack, values
 
 
-def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock) -> Imported:
+def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock, *, check: bool = True) -> Imported:
+    """Without `check`, uv is not asked whether its lock is up to date."""
     pyproject = Pyproject.of(lock.folder)
     if not pyproject.runs_on(inputs.python):
         raise InputError(
@@ -29,7 +30,7 @@ def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock) -> Impor
         )
     try:
         if lock.path.name == "uv.lock":
-            found = uvlock.read(cache, index, inputs, lock)
+            found = uvlock.read(cache, index, inputs, lock, check=check)
         else:
             found = (poetry if lock.path.name == "poetry.lock" else pylock).read(inputs, lock)
     except (KeyError, TypeError, AttributeError, ValueError) as error:

@@ -120,7 +120,7 @@ def _jax(cache: Cache, stack: Stack, devices: Sequence[str]) -> tuple[str, str |
     downloads, today = artifacts.downloads_for(cache, inputs), releases.today().isoformat()
     index = downloads.index
     for lock in inputs.locks:
-        if pin := imported.read(cache, index, inputs, lock).pins.get("jax"):
+        if pin := imported.read(cache, index, inputs, lock, check=False).pins.get("jax"):
             if not pin.version:
                 raise InputError(f"{lock.path} takes {pin.requirement}, and a stack's jax must be a release.")
             return values.version(pin.version), None

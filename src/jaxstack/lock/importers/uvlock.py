@@ -23,7 +23,7 @@ from jaxstack.lock.inputs import Inputs, ProjectLock
 from jaxstack.lock.pyproject import Pyproject
 
 
-def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock) -> Imported:
+def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock, *, check: bool) -> Imported:
     pyproject = Pyproject.of(lock.folder)
     if not pyproject.table:
         raise InputError(f"{lock.path} has no pyproject.toml beside it, and uv cannot read it without one.")
@@ -34,13 +34,14 @@ def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock) -> Impor
     def uv(*arguments: str, env: dict[str, str] = env) -> process.Outcome:
         return process.capture([find_uv_bin(), *arguments, python], env=env, cwd=lock.folder)
 
-    if uv("lock", "--check", "--offline").status:
+    if check and uv("lock", "--check", "--offline").status:
         # It may have been made with the user's uv variables, or need a backend that is not in uv's cache.
         own = {name: value for name, value in os.environ.items() if name.startswith("UV_")}
         own = {name: value for name, value in own.items() if name not in ("UV_FROZEN", "UV_PYTHON")}
         if (checked := uv("lock", "--check", env=env | own)).status:
             if re.search(r"needs to be updated|No solution found", checked.stderr):
-                raise behind(lock, "Run `uv lock`")
+                cause = re.search(r"cause: (.*)", checked.stderr)
+                raise behind(lock, "Run `uv lock`", f" ({cause[1]})" if cause else "")
             raise InputError(
                 f"uv cannot check {os.path.relpath(lock.path)}:\n{process.tail(checked.stderr, 8)}"
             )

@@ -1,0 +1,54 @@
+"""`waive` covers one named finding, and nothing else."""
+
+import pytest
+
+from jax_doctor.results import Report, Result
+from jaxstack.checks import waivers
+from jaxstack.checks.verdict import verdict
+from jaxstack.errors import InputError
+from support.project import TINY
+
+PASSED = (Result("backend-init", "pass", ""), Result("sharded-train-step", "pass", ""))
+WAIVER = "waive: [{check: imports, package: Jax_Triton, why: never imported}]\n"
+
+
+def judged(folder, *results):
+    stack = folder.matrix(TINY, WAIVER).open().stack("jax1.0.0-cpu")
+    report = waivers.applied(stack, Report((*PASSED, *results)))
+    return verdict(stack, report), report.checks[-1]
+
+
+def test_a_waived_failure_is_a_warning_with_the_reason(tiny):
+    outcome, result = judged(tiny, Result("imports", "fail", "no triton", ("jax-triton", "jax")))
+    assert (outcome, result.status) == ("pass", "warn")
+    assert result.summary == "waived for jax-triton: never imported\nno triton"
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Result("imports", "fail", "", ("jax-triton", "flax")),
+        Result("imports", "fail", "", ("jax",)),
+        Result("files", "fail", "", ("jax-triton",)),
+    ],
+)
+def test_a_waiver_hides_nothing_else(tiny, failure):
+    assert judged(tiny, failure)[0] == "fail"
+
+
+def test_a_waiver_that_matches_nothing_is_reported(tiny):
+    outcome, result = judged(tiny, Result("imports", "pass", ""))
+    assert (outcome, result.name, result.status) == ("pass", "waive", "warn")
+
+
+@pytest.mark.parametrize(
+    ("waiver", "message"),
+    [
+        ("check: backend-init, why: x", "stacks.yaml:5: `backend-init` cannot be waived"),
+        ("check: workload-1, why: x", "cannot be waived"),
+        ("check: imports", "`waive.why` is required"),
+    ],
+)
+def test_a_required_check_or_a_missing_reason_is_refused(tiny, waiver, message):
+    with pytest.raises(InputError, match=message):
+        tiny.matrix(TINY, f"waive: [{{{waiver}}}]").open()
