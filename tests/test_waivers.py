@@ -24,9 +24,17 @@ def test_a_waived_failure_is_a_warning_with_the_reason(tiny):
     assert result.summary == "waived for jax-triton: never imported\nno triton"
 
 
+def test_one_finding_may_blame_several_packages(tiny):
+    assert (
+        judged(tiny, Result("imports", "fail", "`import jax_triton` fails", ("triton", "jax-triton")))[0]
+        == "pass"
+    )
+
+
 @pytest.mark.parametrize(
     "failure",
     [
+        Result("imports", "fail", "jax-triton fails\nflax fails", ("jax-triton", "flax")),
         Result("imports", "fail", "", ("jax-triton", "flax")),
         Result("imports", "fail", "", ("jax",)),
         Result("files", "fail", "", ("jax-triton",)),

@@ -1,5 +1,6 @@
 """Keeping the matrix current: adding a release, moving a pin, comparing, bisecting and reporting."""
 
+import shutil
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 from jaxstack import matrix, spec
 from jaxstack.api import building, locking, registries
 from jaxstack.api.project import Project
+from jaxstack.cache import Cache
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import atomic, progress, shipped
 from jaxstack.host.progress import Reporter
+from jaxstack.index import memory
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.changes import Change
 from jaxstack.matrix import Stack
@@ -19,7 +22,7 @@ from jaxstack.reports import diff as differences
 from jaxstack.reports import page
 from jaxstack.search import add as adding
 from jaxstack.search import bisect as bisecting
-from jaxstack.search import command, operands, upgrade
+from jaxstack.search import command, fixenvironment, fixstack, operands, upgrade
 from jaxstack.search.operands import Operand
 from jaxstack.search.trials import Proposal, Trials
 from jaxstack.source import outputs
@@ -63,6 +66,23 @@ def add(
         if proposal:
             adopt(project, proposal)
     return result
+
+
+def fix(project: Project, stack: Stack | str) -> fixstack.Fix:
+    """Find the smallest change that makes the checks pass, and write it into the matrix and the locks."""
+    with project.working(), memory.shared():
+        result, proposal = fixstack.fix(trials(project), project.matrix, project.stack(stack))
+        if proposal:
+            adopt(project, proposal)
+    return result
+
+
+def fix_environment(python: str) -> fixenvironment.Fix:
+    """Find a command that makes an interpreter's environment pass the checks. Nothing is changed."""
+    with (cache := Cache.from_environment()).in_use():
+        if not (found := shutil.which(f"{python}/bin/python") or shutil.which(python)):
+            raise InputError(f"--python {python}: no such interpreter or environment.")
+        return fixenvironment.fix(cache, str(Path(found).absolute()))
 
 
 def upgrade_packages(

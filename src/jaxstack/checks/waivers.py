@@ -1,5 +1,6 @@
 """`waive`: publishing despite a named finding."""
 
+import re
 from dataclasses import replace
 
 from jax_doctor.results import Report, Result
@@ -27,9 +28,11 @@ def _waived(stack: Stack, result: Result) -> Result:
     if not (waivers := [waiver for waiver in stack.waivers if _matches(waiver, result)]):
         return result
     named = {waiver.package for waiver in waivers}
-    # jax is named beside a library that does not fit it, and is then no finding of its own.
+    # A result may hold several findings, one to a line. Each may blame more than one package, such as jax.
+    mentions = re.compile("|".join(rf"(?<![\w-]){re.escape(name or '')}(?![\w-])" for name in named))
+    has_other_line = not all(map(mentions.search, result.summary.replace("_", "-").split("\n")))
     others = [name for name in result.packages if name not in named and name not in stack.device.held]
-    if others and None not in named:
+    if others and has_other_line and None not in named:
         return replace(result, summary=f"{result.summary}\nnot waived: {', '.join(others)}")
     reasons = [f"waived{f' for {each.package}' if each.package else ''}: {each.why}" for each in waivers]
     return replace(result, status="warn", summary="\n".join([*reasons, result.summary]))

@@ -1,4 +1,4 @@
-"""The results of `add`, `diff` and `bisect`, for people."""
+"""The results of `add`, `fix`, `diff` and `bisect`, for people."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from jaxstack.reports.diff import Difference
     from jaxstack.search.add import Addition
     from jaxstack.search.bisect import Finding
+    from jaxstack.search.fixenvironment import Fix as EnvironmentFix
+    from jaxstack.search.fixstack import Fix as StackFix
 
 Rows = list[tuple[str, str, str]]
 
@@ -34,6 +36,20 @@ def addition(result: Addition, path: str) -> Iterator[str]:
         yield from (f"{name}: locked" for name in result.locked)
         yield from (f"{name}: added without a lock, as {why}" for name, why in result.unlocked.items())
         yield f"The libraries pass on the CPU. `jaxstack build 'jax{result.jax}-*'` checks each device."
+
+
+def fix(result: StackFix | EnvironmentFix, name: str) -> Iterator[str]:
+    if result.status == "sound":
+        yield f"# {name} passes its checks already."
+    elif result.status == "failed":
+        yield f"{Report(tuple(result.failures)).table()}\n\nNothing that was tried makes {name} pass."
+        if other := getattr(result, "other_jax", None):
+            yield f"It passes with jax {other}: `jaxstack add {other}` adds that release."
+    elif command := getattr(result, "command", None):
+        yield f"# The checks pass in a copy with: {', '.join(map(str, result.changes))}\n{command}"
+    else:
+        yield from (f"set {line}" for line in getattr(result, "edits", ()))
+        yield f"{name} passes now. {', '.join(map(str, result.changes))}".strip()
 
 
 def comparison(found: Difference) -> Rows:

@@ -175,4 +175,23 @@ def report(
         click.echo(f"wrote {path}")
 
 
-COMMANDS = (add, diff, bisect, report)
+@click.command()
+@click.argument("pattern", metavar="[STACK]", required=False)
+@click.option("--python", metavar="PATH", help="Print a command that repairs this environment instead.")
+@common.json_option
+def fix(pattern: str | None, python: str | None, as_json: bool) -> int:
+    """Find the smallest change that makes the checks pass, and write it into the matrix and the locks."""
+    from jaxstack.api import upkeep
+    from jaxstack.cli import summaries
+
+    if bool(pattern) == bool(python):
+        raise click.UsageError("give either a STACK or --python PATH.")
+    result = upkeep.fix(common.open_project(), pattern) if pattern else upkeep.fix_environment(python or "")
+    if as_json:
+        common.print_json(asdict(result))
+    else:
+        click.echo("\n".join(summaries.fix(result, pattern or python or "")))
+    return int(result.status == "failed")
+
+
+COMMANDS = (add, fix, diff, bisect, report)

@@ -106,7 +106,8 @@ def _run(cache: Cache, inputs: Inputs, package: Package, path: str) -> _Answer:
         requires = build_requirements(project)
         # A backend may ask for more once it has read the project, so there can be a second round.
         for folder in (scratch / "first", scratch / "second"):
-            resolvers.install(cache, index, replace(tools, requirements=(*requires, "build")), folder)
+            pins = resolvers.resolve(cache, index, replace(tools, requirements=(*requires, "build")))
+            resolvers.install(cache, index, tools, pins.values(), f"--python={python}", f"--target={folder}")
             script, result = shipped.TEMPLATES / "jobs/metadata.py", scratch / "result"
             outcome = process.capture(
                 [python, "-sB", script, folder, scratch / "copy", result],

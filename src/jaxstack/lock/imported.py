@@ -64,7 +64,7 @@ def applied(cache: Cache, index: Index, stack: Stack, inputs: Inputs) -> tuple[I
         kept = accelerators.without(found.pins, stack.device, inputs.exclude, has_graph=found.has_graph)
         kept = {name: pin for name, pin in kept.items() if name not in overridden}
         # The resolver supplies missing hashes. With no graph, it finds the NVIDIA wheels that are needed.
-        follows = not found.has_graph and len(kept) < len(found.pins)
+        follows = not found.has_graph and any(map(accelerators.is_cuda_library, found.pins.keys() - kept))
         asked = [
             pin.requirement
             for pin in kept.values()

@@ -77,12 +77,11 @@ def resolve(
                 return format.by_name(_stored(chooser, inputs, pin) for pin in pins)
 
 
-def install(cache: Cache, index: Index, inputs: Inputs, folder: Path) -> None:
-    """Install build tools for the host into `folder`."""
-    pins, chooser = resolve(cache, index, inputs), _chooser(cache, index, inputs, shows_all=False)
-    lines = "".join(_for_resolver(str(pin), inputs, {}) for pin in pins.values())
-    command = [find_uv_bin(), "pip", "install", "--no-deps", "--requirement=-", f"--target={folder}"]
-    command.append(f"--python={conda.tool(cache, f'python{inputs.python}')}")
+def install(cache: Cache, index: Index, inputs: Inputs, pins: Iterable[Pin], *options: str) -> None:
+    """Install exactly these pins on the host. uv's `options` say where."""
+    chooser = _chooser(cache, index, inputs, shows_all=False)
+    lines = "".join(_for_resolver(str(pin), inputs, {}) for pin in pins)
+    command = [find_uv_bin(), "pip", "install", "--no-deps", "--requirement=-", *options]
     with server.serving(chooser) as url:
         process.capture(command, stdin=lines.encode(), env=_environment(chooser, url)).check("uv")
 

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from jaxstack.errors import InputError
-from jaxstack.matrix import document, schema
+from jaxstack.matrix import document, schema, values
 
 _ALIAS = "alias"
 
@@ -53,6 +53,13 @@ def put(path: Path, content: bytes, keys: Sequence[str], value: Any) -> bytes:
         f"{path}: `{'.'.join(keys)}` cannot be set without changing other entries, which share its section "
         f"through an anchor. Give the section its own keys, or write `{entry(keys[-1], value)}` there."
     )
+
+
+def section_of(data: dict[str, Any], jax: str, workload: str | None) -> list[str]:
+    """The keys of a workload's section, or else a version's, spelled as the file spells them."""
+    if workload:
+        return ["workloads", workload]
+    return ["jax", next(written for written in data["jax"] if values.version(written) == jax)]
 
 
 def entry(key: str, value: Any) -> str:
@@ -101,9 +108,19 @@ def _put(text: str, mapping: Any, keys: Sequence[str], wanted: dict[str, Any]) -
         return _appended(text, mapping, key, wanted[key])
     if deeper and isinstance(node, yaml.MappingNode):
         return _put(text, node, deeper, wanted[key])
+    if isinstance(node, yaml.SequenceNode) and node.value and _extends(node, wanted[key]):
+        at, added = _end(text, node.value[-1]), map(_flow, wanted[key][len(node.value) :])
+        if node.flow_style:
+            return text[:at] + "".join(f", {item}" for item in added) + text[at:]
+        return _with_lines(text, at, node.start_mark.column, [f"- {item}" for item in added])
     if deeper and node.tag == _ALIAS:
         return _replaced(text, node, f"{{<<: {node.value}, {entry(deeper[0], wanted[key][deeper[0]])}}}")
     return _replaced(text, node, _flow(wanted[key]))
+
+
+def _extends(sequence: yaml.SequenceNode, value: Any) -> bool:
+    """Whether `value` only adds items, so that the comments among the others can stay."""
+    return isinstance(value, list) and [item.value for item in sequence.value] == value[: len(sequence.value)]
 
 
 def _replaced(text: str, node: yaml.Node, new: str) -> str:
@@ -121,8 +138,12 @@ def _appended(text: str, mapping: Any, key: str, value: Any) -> str:
     if isinstance(last, yaml.MappingNode) and not last.flow_style and isinstance(value, dict):
         step = " " * (last.value[0][0].start_mark.column - last_key.start_mark.column)
         lines = [f"{_flow(key)}:", *(step + entry(*item) for item in value.items())]
+    return _with_lines(text, _end(text, last), indent, lines)
+
+
+def _with_lines(text: str, at: int, indent: int, lines: Sequence[str]) -> str:
+    """With `lines` after the line that holds the position `at`."""
     newline = "\r\n" if "\r\n" in text else "\n"
-    at = _end(text, last)
     at += len(re.split(r"[\r\n]", text[at:], maxsplit=1)[0])
     return text[:at] + "".join(f"{newline}{' ' * indent}{line}" for line in lines) + text[at:]
 

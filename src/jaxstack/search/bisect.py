@@ -13,7 +13,7 @@ from jaxstack.lock import artifacts, changes
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.changes import Change
 from jaxstack.matrix import Stack
-from jaxstack.search import between, operands
+from jaxstack.search import between, halving, operands
 from jaxstack.search.between import Point, Span, Step
 from jaxstack.search.command import Command, Trial
 from jaxstack.search.operands import Operand
@@ -219,18 +219,18 @@ class _Search:
         point_at: Callable[[T], Point | None],
         label: Callable[[T], str],
     ) -> _Gap:
-        left = list(candidates)
-        if left:
-            progress.say(f"{title}: {len(left)} to choose from" if left[1:] else title)
-        while left:
-            middle = len(left) // 2
-            point = point_at(left[middle])
-            trial = self.command.run(label(left[middle]), self.like, point.pins if point else None)
-            if point and trial.result != "skip":
-                gap = _moved(gap, point, trial)
-                left = left[middle + 1 :] if trial.result == "pass" else left[:middle]
-            else:
-                del left[middle]
+        def fails(candidate: T) -> bool | None:
+            nonlocal gap
+            point = point_at(candidate)
+            trial = self.command.run(label(candidate), self.like, point.pins if point else None)
+            if not point or trial.result == "skip":
+                return None
+            gap = _moved(gap, point, trial)
+            return trial.result == "fail"
+
+        if candidates:
+            progress.say(f"{title}: {len(candidates)} to choose from" if candidates[1:] else title)
+        halving.halve(candidates, fails)
         return gap
 
 

@@ -141,10 +141,9 @@ def _newest(cache: Cache, stack: Stack, lock: Locks, wanted: Wanted) -> list[_Mo
     return moves
 
 
-def _keys(data: Mapping[str, dict[str, object]], move: _Move) -> list[str]:
+def _keys(data: dict[str, dict[str, object]], move: _Move) -> list[str]:
     """The place of the move's date, spelled as the file spells it."""
-    kind = "workloads" if move.stack.workload else "jax"
-    name = move.stack.workload or next(each for each in data[kind] if values.version(each) == move.stack.jax)
+    kind, name = edit.section_of(data, move.stack.jax, move.stack.workload)
     section = data[kind][name]
     dates = (section.get("dates") if isinstance(section, dict) else None) or {}
     package = next(

@@ -35,10 +35,9 @@ def read(inputs: Inputs, lock: ProjectLock) -> Imported:
         raise InputError(f"{os.path.relpath(lock.path)}: {error}") from None
     # A lock for one use declares no extras. Those that the pyproject.toml has are checked against its pins.
     others = [name for name in lock.selected if name not in (*extras, *map(canonicalize_name, groups))]
+    overrides = tuple(pyproject.workspace.tool("uv").get("override-dependencies", ()))
     if project := pyproject.static():
-        overridden = {
-            pyproject.parse(line).name for line in pyproject.tool("uv").get("override-dependencies", ())
-        }
+        overridden = {pyproject.parse(line).name for line in overrides}
         for line, _ in pyproject.selected(
             project, [name for name in lock.selected if name in project.extras] + others
         ):
@@ -55,7 +54,7 @@ def read(inputs: Inputs, lock: ProjectLock) -> Imported:
         raise InputError(
             f"{lock.path}: there is no extra or group `{others[0]}`. {suggest(others[0], known)}"
         )
-    return Imported(pins, has_graph=False)
+    return Imported(pins, overrides=overrides, has_graph=False)
 
 
 def _pin(inputs: Inputs, lock: ProjectLock, package: pylock.Package, everything: Any) -> Pin:

@@ -1,0 +1,197 @@
+"""`jaxstack fix --python`: a repair as a command, tested in a scratch copy of the environment."""
+
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from uv import find_uv_bin
+
+from jax_doctor.bundle import bundle
+from jax_doctor.results import Report, Result
+from jaxstack.cache import Cache
+from jaxstack.errors import InputError, JaxstackError
+from jaxstack.host import parallel, platforms, process, progress
+from jaxstack.index.client import Index
+from jaxstack.index.settings import Sources
+from jaxstack.lock import changes, releases, resolvers
+from jaxstack.lock.accelerators import JAX_FAMILY
+from jaxstack.lock.changes import Change
+from jaxstack.lock.format import Pin
+from jaxstack.lock.inputs import Inputs
+from jaxstack.matrix.schema import PYTHONS
+from jaxstack.search import repair as repairs
+from jaxstack.search.repair import Repair, State
+from jaxstack.search.trials import quietly
+
+_DESCRIBE = """
+import json, sys
+from importlib import metadata
+found = [each for each in metadata.distributions() if each.metadata["Name"]]
+print(json.dumps({
+    "python": "%d.%d" % sys.version_info[:2],
+    "folders": list(dict.fromkeys(str(each.locate_file("")) for each in found)),
+    "packages": [[one.metadata["Name"], one.version, one.read_text("direct_url.json")] for one in found],
+}))
+"""
+
+
+@dataclass(frozen=True)
+class Fix:
+    status: str
+    """`fixed`, `sound` (it passes already) or `failed`."""
+    command: str = ""
+    changes: Sequence[Change] = ()
+    failures: Sequence[Result] = ()
+
+
+def fix(cache: Cache, interpreter: str) -> Fix:
+    with cache.scratch() as scratch:
+        environment = _Environment(cache, interpreter, scratch)
+        start = State(Repair(), environment.versions, environment.failures(interpreter))
+        if not start.failures:
+            return Fix("sound")
+        progress.say(f"it fails {', '.join(failure.name for failure in start.failures)}")
+        search = repairs.Search(environment.index, environment.attempt, environment.era(), moves_jax=True)
+        if (found := search.run(start)).failures:
+            return Fix("failed", failures=start.failures)
+    moved = changes.between(start.versions, found.versions)
+    has_pip = "pip" in environment.versions
+    install = (
+        [interpreter, "-m", "pip", "install"]
+        if has_pip
+        else ["uv", "pip", "install", "--python", interpreter]
+    )
+    pins = [f"{each.name}=={each.after}" for each in moved]
+    return Fix("fixed", shlex.join([*install, "--no-deps", *pins]), moved)
+
+
+class _Environment:
+    def __init__(self, cache: Cache, interpreter: str, scratch: Path) -> None:
+        self.cache, self.interpreter, self.scratch = cache, interpreter, scratch
+        self.index = Index(Sources())
+        facts = json.loads(process.run([interpreter, "-B", "-c", _DESCRIBE], cwd=scratch))
+        self.python, self.folders = facts["python"], facts["folders"]
+        if self.python not in PYTHONS:
+            raise InputError(
+                f"{interpreter} is Python {self.python}, and `fix` needs one of {', '.join(PYTHONS)}."
+            )
+        self.versions: dict[str, str] = {
+            canonicalize_name(name): each for name, each, _ in reversed(facts["packages"])
+        }
+        self._direct = {canonicalize_name(name) for name, _, is_direct in facts["packages"] if is_direct}
+        (scratch / "jax-doctor").write_bytes(bundle())
+
+    @cached_property
+    def _days(self) -> dict[str, date]:
+        """When each package that came from an index was released."""
+
+        def day(name: str) -> date | None:
+            try:
+                return releases.published(self.index, name).get(Version(self.versions[name]))
+            except (JaxstackError, ValueError):
+                return None
+
+        names = [name for name in self.versions if name not in self._direct]
+        with parallel.Pool(parallel.CONNECTIONS) as pool:
+            return {name: each for name, each in zip(names, pool.each(day, names), strict=True) if each}
+
+    def era(self) -> date:
+        """The day of the environment. Its newer packages show that best, but the newest may be the fault."""
+        days = sorted(each for name, each in self._days.items() if name not in JAX_FAMILY)
+        return days[len(days) * 3 // 4] if days else releases.today()
+
+    def failures(self, python: str | Path, only: Sequence[str] = ()) -> tuple[Result, ...]:
+        command = [python, self.scratch / "jax-doctor", "--json", *(f"--only={name}" for name in only)]
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+        outcome = process.capture(command, cwd=self.scratch, env=env)
+        try:
+            report = Report.from_dict(json.loads(outcome.stdout))
+        except (ValueError, KeyError):
+            raise JaxstackError(f"jax-doctor gave no report:\n{process.tail(outcome.stderr, 8)}") from None
+        return tuple(check for check in report.checks if check.status == "fail")
+
+    def attempt(self, repair: Repair, earlier: State) -> State | None:
+        if repair.apt:
+            return None  # Testing it would change the host.
+        try:
+            with quietly():
+                inputs, pins = self._resolved(repair)
+                moved = [pin for pin in pins.values() if self.versions.get(pin.name) != pin.version]
+                python = self._copy_with(inputs, moved)
+        except JaxstackError:
+            return None
+        # The checks that failed are quick to run, and usually fail again.
+        names = [failure.name for failure in earlier.failures]
+        failures = self.failures(python, names)
+        if len(failures) < len(names):
+            failures = self.failures(python)
+        return State(repair, {**self.versions, **{pin.name: pin.version for pin in moved}}, failures)
+
+    def _resolved(self, repair: Repair) -> tuple[Inputs, Mapping[str, Pin]]:
+        """The pins, with as few other changes as they force. What no index has stays as it is."""
+        pinned = {
+            name: releases.published(self.index, name).get(Version(each))
+            for name, each in repair.pins.items()
+        }
+        days = {name: each.isoformat() for name, each in {**self._days, **pinned}.items() if each}
+        # What a repair forces to move goes to a release of those days, and not to today's.
+        as_of = repair.as_of or max(
+            [self.era().isoformat(), *(days[name] for name in repair.pins if name in days)]
+        )
+        kept = {name: self.versions[name] for name in self._days if not repair.as_of or name in JAX_FAMILY}
+        versions = {**({"jax": self.versions["jax"]} if "jax" in kept else {}), **repair.pins}
+        if "jax" in repair.pins:
+            kept = {name: version for name, version in kept.items() if name not in JAX_FAMILY}
+        plugins = [
+            f"{name}=={versions['jax']}"
+            for name in self._days
+            if name.startswith("jax-cuda") and "jax" in versions
+        ]
+        requirements = [
+            *(f"{name}=={version}" for name, version in versions.items()),
+            *repair.added,
+            *self._days,
+        ]
+        inputs = Inputs(
+            self.scratch,
+            self.python,
+            platforms.native(),
+            as_of,
+            (*requirements, *(plugins if "jax" in repair.pins else ())),
+            exclude=tuple(name for name in self.versions if name not in self._days),
+            dates={
+                name: day for name, day in days.items() if day > as_of and (name in kept or name in versions)
+            },
+        )
+        preferred = [Pin(name, version) for name, version in kept.items()]
+        return inputs, resolvers.resolve(self.cache, self.index, inputs, preferred)
+
+    def _copy_with(self, inputs: Inputs, pins: Sequence[Pin]) -> Path:
+        """Files are linked, not copied, where they can be. An installer replaces a file and never edits it."""
+        venv = self.scratch / "venv"
+        shutil.rmtree(venv, ignore_errors=True)
+        process.run(
+            [find_uv_bin(), "venv", "--no-config", "--no-project", f"--python={self.interpreter}", venv]
+        )
+        for folder in reversed(self.folders):
+            site = venv / f"lib/python{self.python}/site-packages"
+            shutil.copytree(folder, site, symlinks=True, dirs_exist_ok=True, copy_function=_link)
+        if pins:
+            resolvers.install(self.cache, self.index, inputs, pins, f"--python={venv}/bin/python")
+        return venv / "bin/python"
+
+
+def _link(source: str, target: str) -> None:
+    Path(target).unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

@@ -1,0 +1,124 @@
+"""Trying changes until the checks pass, the smallest first. An image and an environment share this search."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+from packaging.version import Version
+
+from jax_doctor.results import Result
+from jaxstack.host import progress
+from jaxstack.index.client import Index
+from jaxstack.lock import releases
+from jaxstack.lock.accelerators import JAX_FAMILY
+from jaxstack.search import halving
+
+MAX_TRIALS = 40
+MAX_CULPRITS = 3
+
+
+@dataclass(frozen=True)
+class Repair:
+    pins: Mapping[str, str] = field(default_factory=dict)
+    added: tuple[str, ...] = ()
+    """Requirements."""
+    apt: tuple[str, ...] = ()
+    as_of: str | None = None
+    """With this, every library is taken as of that day."""
+
+    def __str__(self) -> str:
+        parts = [f"{name} {version}" for name, version in self.pins.items()]
+        parts += [*self.added, *(f"Debian's {name}" for name in self.apt)]
+        parts += [f"the libraries as of {self.as_of}"] if self.as_of else []
+        return ", ".join(parts) or "the versions that the packages require"
+
+
+@dataclass(frozen=True)
+class State:
+    repair: Repair
+    versions: Mapping[str, str]
+    failures: tuple[Result, ...]
+
+    @property
+    def culprits(self) -> list[str]:
+        return list(dict.fromkeys(name for failure in self.failures for name in failure.packages))
+
+
+@dataclass
+class Search:
+    index: Index
+    attempt: Callable[[Repair, State], State | None]
+    """Gives None if the repair does not resolve or build."""
+    era: date
+    """The day that most of the packages are from."""
+    moves_jax: bool
+    _tried: dict[str, State | None] = field(default_factory=dict)
+
+    def run(self, state: State) -> State:
+        """The state that passes, or else the one that came closest."""
+        while state.failures and (better := next(filter(None, self._steps(state)), None)):
+            state = better
+        return state
+
+    def _steps(self, state: State) -> Iterator[State | None]:
+        repair = state.repair
+        added = {line for failure in state.failures for line in failure.missing} - set(repair.added)
+        apt = {name for failure in state.failures for name in failure.apt} - set(repair.apt)
+        if added or apt:
+            yield self._better(
+                state, replace(repair, added=(*repair.added, *sorted(added)), apt=(*repair.apt, *sorted(apt)))
+            )
+        if any(failure.name == "requirements" for failure in state.failures):
+            yield self._better(state, repair)
+        suspects = [name for name in state.culprits if name not in JAX_FAMILY][:MAX_CULPRITS]
+        suspects = [
+            name for name in (*suspects, *(["jax"] if self.moves_jax else [])) if name in state.versions
+        ]
+        days = {name: self._day(name, state.versions[name]) for name in suspects}
+        # The package whose upload date is furthest from the others' is the likeliest to be out of step.
+        if self.moves_jax:
+            suspects.sort(key=lambda name: -abs(days[name] - self.era).days // 90)
+        for name in suspects:
+            yield self._moved(state, name, newer=days[name] < self.era)
+        if "jax" in state.versions and not repair.as_of:
+            day = min(self._day("jax", state.versions["jax"]) + releases.SETTLING, releases.today())
+            yield self._better(state, replace(repair, as_of=day.isoformat()))
+        for name in suspects:
+            yield self._moved(state, name, newer=days[name] >= self.era)
+
+    def _moved(self, state: State, name: str, *, newer: bool) -> State | None:
+        def at(version: Version) -> State | None:
+            return self._better(state, replace(state.repair, pins={**state.repair.pins, name: str(version)}))
+
+        found = halving.nearest(
+            neighbours(self.index, name, state.versions[name], newer=newer), lambda each: bool(at(each))
+        )
+        return at(found) if found else None
+
+    def _better(self, state: State, repair: Repair) -> State | None:
+        """The result of the repair, if it passes, or removes a failure and adds none."""
+        if (key := str(repair)) not in self._tried and len(self._tried) < MAX_TRIALS:
+            self._tried[key] = result = self.attempt(repair, state)
+            names = ", ".join(failure.name for failure in result.failures) if result else ""
+            progress.say(
+                f"  {key}: {f'fails {names}' if names else 'passes' if result else 'does not resolve'}"
+            )
+        result = self._tried.get(key)
+        before, after = ({failure.name for failure in each.failures} for each in (state, result or state))
+        is_next_need = bool(result and after <= before and _needs(result) and _needs(result) != _needs(state))
+        return result if after < before or (is_next_need and repair.pins == state.repair.pins) else None
+
+    def _day(self, name: str, version: str) -> date:
+        return releases.published(self.index, name).get(Version(version)) or self.era
+
+
+def neighbours(index: Index, name: str, version: str, *, newer: bool) -> Sequence[Version]:
+    """The package's releases on one side of `version`, the nearest first."""
+    known = releases.published(index, name)
+    if newer:
+        return [each for each in known if each > Version(version)]
+    return [each for each in reversed(known) if each < Version(version)]
+
+
+def _needs(state: State) -> set[str]:
+    return {name for failure in state.failures for name in (*failure.missing, *failure.apt)}

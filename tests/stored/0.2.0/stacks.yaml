@@ -1,0 +1,11 @@
+python: "3.12"
+base: {debian: trixie}
+apt: [git, curl, procps]
+devices: [cpu]
+jax:
+  "0.7.0": {as_of: 2025-08-09}
+workloads:
+  app:
+    stacks: [jax0.7.0-cpu]
+    requirements: [requirements.txt]
+    env: {MODE: fast}

@@ -1,0 +1,95 @@
+"""`jaxstack fix`, for a stack and for an environment."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from jax_doctor.results import Report, Result
+from jaxstack import runtime
+from jaxstack.api import upkeep
+from jaxstack.checks import suite
+from jaxstack.search import halving
+from support.project import TINY, Folder
+
+STACK = "jax1.0.0-cpu-w"
+WORKLOAD = (
+    "workloads:\n  w:\n    stacks: [jax1.0.0-cpu]\n    packages:\n      # ours\n      - newlib  # why\n"
+)
+WORKS, BREAKS = {"newlib.py": ""}, {"newlib.py": "raise ImportError('gone from jax')"}
+
+
+def importing(store, image, device, own, preferred):
+    """In place of the checks, which stand-ins for jax cannot pass."""
+    outcome = runtime.run(store, image, runtime.Job(["python", "-c", "import newlib"]))
+    missing = ("helper",) if "'helper'" in outcome.stderr else ()
+    result = Result(
+        "imports", "fail" if outcome.status else "pass", outcome.stderr, ("newlib",), missing=missing
+    )
+    return Report((*(Result(name, "pass", "") for name in device.required_checks), result))
+
+
+@pytest.fixture
+def fix(tiny, monkeypatch):
+    monkeypatch.setattr(suite, "run", importing)
+    for name in set(os.environ) - set(tiny.env):
+        monkeypatch.delenv(name)
+    for name, value in tiny.env.items():
+        monkeypatch.setenv(name, value)
+    tiny.matrix(TINY, WORKLOAD)
+    return lambda: upkeep.fix(tiny.open(), STACK)
+
+
+def test_the_nearest_release_that_passes_is_written_with_its_date(fix, tiny, index):
+    for version, (files, day) in enumerate(
+        [(WORKS, "2023"), (BREAKS, "2024"), (BREAKS, "2026"), (WORKS, "2027")]
+    ):
+        index.add("newlib", str(version), files, day=f"{day}-01-01")
+    before = (tiny.root / "stacks.yaml").read_text()
+    assert [str(change) for change in fix().changes] == ["newlib 1 -> 3"]
+    added = '      - "newlib==3"\n    dates: {newlib: 2027-01-01}\n'
+    assert (tiny.root / "stacks.yaml").read_text() == before + added
+    assert (tiny.open().locks(STACK).state, tiny.pins(STACK)["newlib"]) == ("current", "3")
+    assert fix().status == "sound"
+
+
+def test_a_missing_package_is_added(fix, tiny, index):
+    index.add("newlib", "1", {"newlib.py": "import helper"})
+    index.add("helper", "1")
+    assert [str(change) for change in fix().changes] == ["helper absent -> 1"]
+
+
+def test_where_only_another_jax_helps_it_is_offered_and_nothing_changes(fix, tiny, index, snapshot):
+    index.add("newlib", "1", {"newlib.py": "import jax; assert jax.__version__ != '1.0.0'"})
+    index.add_jax("1.1.0", day="2025-02-01")
+    before = snapshot(tiny.root)
+    result = fix()
+    assert (result.status, result.other_jax, snapshot(tiny.root)) == ("failed", "1.1.0", before)
+
+
+@pytest.mark.parametrize("first", [0, 1, 5, 19, 20])
+def test_the_nearest_turn_is_found_in_few_trials(first):
+    tried = []
+    found = halving.nearest(range(20), lambda each: tried.append(each) or each >= first)
+    assert (found, len(tried) <= 9) == (first if first < 20 else None, True)
+
+
+@pytest.mark.matrix
+def test_an_environment_gets_a_tested_command_and_is_not_changed(tmp_path, cache):
+    venv, uv = tmp_path / "venv", [find_uv_bin(), "--system-certs", "-q"]
+    subprocess.run([*uv, "venv", f"--python={sys.executable}", venv], check=True)
+    install = [*uv, "pip", "install", f"--python={venv}", "--no-deps"]
+    subprocess.run(
+        [*install, "jax==0.4.28", "jaxlib==0.4.28", "numpy==2.0.0", "ml-dtypes==0.3.1"], check=True
+    )
+    subprocess.run([*install, "scipy==1.13.1", "opt-einsum==3.3.0"], check=True)
+    before = {path: path.stat().st_mtime_ns for path in venv.rglob("*")}
+    command = Folder(tmp_path / "project", cache).json("fix", "--python", venv)["command"]
+    assert {path: path.stat().st_mtime_ns for path in venv.rglob("*")} == before
+    trigger = [venv / "bin/python", "-c", "import jax; jax.numpy.ones(1)"]
+    assert subprocess.run(trigger, capture_output=True).returncode
+    subprocess.run([*uv, *shlex.split(command)[1:]], check=True)
+    subprocess.run(trigger, check=True)
