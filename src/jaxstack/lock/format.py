@@ -101,7 +101,7 @@ def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
             header[match[1]] = match[2]
         requirement, _, comment = f" {line}".partition(" #")
         if requirement.strip():
-            pins.append(_pin(requirement.strip(), f"{origin}:{number}", advice))
+            pins.append(pin_of(requirement.strip(), f"{origin}:{number}", advice))
         if comment.startswith(" via ") and pins:
             via = tuple(
                 name for name in comment.removeprefix(" via ").split(", ") if not name.startswith("-")
@@ -115,7 +115,7 @@ def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
     return Lock(by_name(pins), header.get("as_of", ""), dates, *made_from)
 
 
-def _pin(line: str, where: str, advice: str) -> Pin:
+def pin_of(line: str, where: str, advice: str) -> Pin:
     if not (match := _PIN.fullmatch(line)):
         raise InputError(f"{where}: `{line[:80]}` is not a pin. {advice}")
     hashes = tuple(sorted(re.findall(r"[0-9a-f]{64}", match["hashes"])))

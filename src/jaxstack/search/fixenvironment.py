@@ -175,7 +175,7 @@ class _Environment:
         return inputs, resolvers.resolve(self.cache, self.index, inputs, preferred)
 
     def _copy_with(self, inputs: Inputs, pins: Sequence[Pin]) -> Path:
-        """Files are linked, not copied, where they can be. An installer replaces a file and never edits it."""
+        """Files are linked where they can be, as an installer replaces a file and never edits it."""
         venv = self.scratch / "venv"
         shutil.rmtree(venv, ignore_errors=True)
         process.run(

@@ -1,21 +1,26 @@
 """What `diff` and `bisect` are given: a stack, a lock file or a published image."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.version import Version
 
 from jaxstack.base.model import MANIFEST
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import parallel, progress
+from jaxstack.index import tags
 from jaxstack.index.client import File, Index
+from jaxstack.index.formats import Formats
 from jaxstack.lock import artifacts, format, projectfiles
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.changes import Pins
+from jaxstack.lock.contents import Contents
 from jaxstack.lock.format import Lock, Pin
 from jaxstack.matrix import Matrix, Stack
 from jaxstack.matrix.devices import DEVICES
@@ -43,19 +48,26 @@ def names_a_stack(name: str) -> bool:
     return not (Path(name).is_file() or "/" in name or name.endswith((".txt", ".lock")))
 
 
-def _read(path: Path) -> Lock:
-    """Only versions are compared, so options such as --index-url are skipped."""
-    advice = "A lock file has lines such as jax==0.7.0."
-    text = projectfiles.text_of(path)
-    lines = ["" if line.startswith(("--", "-i ", "-f ")) else line for line in text.splitlines()]
-    if not (lock := format.parse("\n".join(lines), str(path), advice)).pins:
-        raise InputError(f"{path} pins no package. {advice}")
-    return lock
-
-
 def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None) -> Operand:
     """Beside a stack, a lock file gets that stack's settings, so that only the packages differ."""
-    lock = _read(path)
+    advice, contents = "A lock file has lines such as jax==0.7.0.", Contents()
+    projectfiles.read(path, contents)
+    if contents.formats != Formats():
+        raise InputError(f"{path}: options on binaries cannot be honoured here. Remove them, or give hashes.")
+    first = beside or matrix.select([])[0]
+    image = tags.marker_environment(python or first.python, first.platform)
+    pins = []
+    for line in contents.lines:
+        text, _, marker = line.text.partition(";")
+        try:
+            if line.kind == "requirement" and (not marker or Marker(marker).evaluate(image)):
+                pins.append(replace(format.pin_of(text.strip(), line.where, advice), hashes=line.hashes))
+        except InvalidMarker:
+            raise InputError(f"{line.where}: `{marker.strip()}` is not a marker.") from None
+    if not pins:
+        raise InputError(f"{path} pins no package. {advice}")
+    day = re.search(r"^# as_of: (\S+)", projectfiles.text_of(path), re.MULTILINE)
+    lock = Lock(format.by_name(pins), day[1] if day else "")
     if not beside:
         device = next(
             (each for each in DEVICES.values() if set(each.plugins) & set(lock.pins)), DEVICES["cpu"]
@@ -64,7 +76,11 @@ def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None
         jax = lock.pins["jax"].version if "jax" in lock.pins else ""
         nearest = max(plain, key=lambda stack: (stack.device == device, stack.jax == jax))
         beside = replace(nearest, device=device)
-    return Operand(str(path), lock.pins, lock.as_of, replace(beside, python=python or beside.python))
+    sources = contents.sources
+    indexes = (*sources.find_links, *sources.extra, *filter(None, [sources.default]), *beside.indexes)
+    return Operand(
+        str(path), lock.pins, lock.as_of, replace(beside, python=python or beside.python, indexes=indexes)
+    )
 
 
 def of_reference(store: Store, reference: str, like: Stack, built: Iterable[Image]) -> Operand:
@@ -109,11 +125,14 @@ def files_of(index: Index, pin: Pin) -> list[File]:
 
 
 def with_hashes(index: Index, pin: Pin) -> Pin:
-    """A pin that came without hashes gets the index's."""
+    """A pin that came without hashes gets those of the first index that has it."""
     if pin.hashes or pin.origin:
         return pin
-    if not (hashes := sorted({file.sha256 for file in files_of(index, pin) if file.sha256})):
-        raise InputError(f"the package index has no {pin.requirement}. Correct that line of the lock file.")
+    files = files_of(index, pin)
+    origin = next((file.source for file in files if file.source not in index.sources.find_links), None)
+    if not (hashes := sorted({file.sha256 for file in files if file.sha256 and file.source == origin})):
+        lack = "states no hash for" if origin else "has no"
+        raise InputError(f"the package index {lack} {pin.requirement}. Correct that line, or add a --hash.")
     return replace(pin, hashes=tuple(hashes))
 
 
