@@ -1,23 +1,34 @@
 """What every case works with: a project, a cache, a registry, and each stack's wheels and base."""
 
+import hashlib
 import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from unittest import mock
+from urllib.parse import unquote
 
+from packaging.utils import parse_wheel_filename
+
+from benchmarks import buildkit
 from jaxstack import conda
 from jaxstack.base import bases
 from jaxstack.engines.docker import context_wheels
-from jaxstack.oci import layout
 from jaxstack.oci.model import Image
+from jaxstack.oci.registry import Crane, Repository
 from jaxstack.wheels.supply import Supply
-from support.project import CHECKOUT, Folder
+from support import services
+from support.doctor import add_doctor
+from support.index import Index
+from support.project import CHECKOUT, TINY, Folder
 
 STACKS = {"cpu": "jax0.7.0-cpu", "cuda12": "jax0.7.0-cuda12", "maxtext": "jax0.12.1-cpu-maxtext"}
 
@@ -30,6 +41,46 @@ class Subject:
     base: Image
     wheels: Path
     """A folder of the lock's wheels, with wheels.txt."""
+    index: Index
+    """Serves that folder. It lists the published wheels, and forwards what was built from source."""
+
+    @property
+    def index_settings(self):
+        return {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": self.index.url,
+            "PIP_EXTRA_INDEX_URL": "",
+            "PIP_FIND_LINKS": "",
+        }
+
+    def requirements(self):
+        """For an installer that downloads every wheel from the index."""
+        lines = []
+        for path in sorted(self.wheels.glob("*.whl")):
+            with path.open("rb") as file:
+                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            url = self.index.url.replace("simple", f"files/{path.name}")
+            lines.append(f"{_name(path)} @ {url} --hash=sha256:{sha256}\n")
+        return "".join(lines)
+
+
+def _name(wheel):
+    return parse_wheel_filename(wheel.name)[0]
+
+
+def _send_file(request):
+    """Wheels are sent by the kernel, so that serving them takes little from either side."""
+    if not request.path.startswith("/files/"):
+        return False
+    path = request.server.index.folder / unquote(request.path.rpartition("/")[2])
+    request.reply(200, headers={"Content-Length": path.stat().st_size})
+    with path.open("rb") as file:
+        request.connection.sendfile(file) if request.command == "GET" else None
+    return True
+
+
+def versus(what, ours, name, theirs):
+    return what, f"{ours:.2f} s", f"{name}: {theirs:.2f} s", f"{theirs / ours:.2f}x"
 
 
 def shell(script, **options):
@@ -68,34 +119,62 @@ def medians(runs, *ways):
 
 
 class Bench:
-    def __init__(self, top, cache_folder, registry, docker, runs):
-        self.top, self.cache, self.docker, self.runs = top, cache_folder, docker, runs
-        self.repository = f"{registry}/bench"
+    def __init__(self, top, cache_folder, buildkit_system, runs, running):
+        """Servers start when a case first needs them, and end with the ExitStack `running`."""
+        self.top, self.cache, self.runs = top, cache_folder, runs
+        self._buildkit_system, self._running = buildkit_system, running
+        self.repository = f"{running.enter_context(services.registry(top / 'registry'))}/bench"
         self.starter = Folder(top / "starter", cache_folder)
         self.starter.run("init")
         self.crane = conda.tool(self.starter.open().cache, "crane")
         self.python = conda.tool(self.starter.open().cache, "python3.12")
-        self.subject = cache(self._subject)
+        self.project, self.subject = cache(self._project), cache(self._subject)
+
+    @cached_property
+    def docker(self):
+        return self._running.enter_context(services.docker_daemon())
+
+    @cached_property
+    def buildkit(self):
+        return self._running.enter_context(buildkit.daemon(self._buildkit_system, self.top))
+
+    def _project(self, name):
+        """A folder and one of its stacks."""
+        if name == "maxtext":
+            return Folder(
+                shutil.copytree(CHECKOUT / "examples/maxtext", self.top / name), self.cache
+            ), STACKS[name]
+        if name != "tiny":
+            return self.starter, STACKS[name]
+        index = self._running.enter_context(closing(Index(self.top / "stand-ins", forward=True)))
+        index.add_jax()
+        add_doctor(index)
+        for version in ("1.0", "2.0"):
+            index.add("humanize", version)
+        return Folder(self.top / name, self.cache, index).matrix(TINY, "packages: [doctor]"), "jax1.0.0-cpu"
 
     def _subject(self, name):
         """Built and checked once, so that `push` has its report and the wheels are on disk."""
-        folder, stack = self.starter, STACKS[name]
-        if name == "maxtext":
-            folder = Folder(shutil.copytree(CHECKOUT / "examples/maxtext", self.top / "maxtext"), self.cache)
-        folder.run("build", stack)
+        folder, stack = self.project(name)
+        folder.run("build", stack, "--no-registry")
         return self.staged(folder, stack)
 
     def staged(self, folder, stack):
         project = folder.open()
         built = project.built(project.matrix.one(stack))
         base, wheels = bases.cached(project.store, built.spec), self.top / f"wheels-{built.spec.digest[:12]}"
-        wheels.mkdir()
-        for file in context_wheels(Supply(project.store, built.spec)):
-            if isinstance(file.content, Path):
-                (wheels / file.path).hardlink_to(file.content)
-            else:
+        index = self._running.enter_context(closing(Index(wheels, forward=True)))
+        index.fault = _send_file
+        with mock.patch.dict(os.environ, folder.env, clear=True):
+            files = list(context_wheels(Supply(project.store, folder.open().spec(stack))))
+        for file in files:
+            if not isinstance(file.content, Path):
                 (wheels / file.path).write_bytes(file.content)
-        return Subject(folder, stack, built.image, base.image, wheels)
+                continue
+            (path := wheels / file.path).hardlink_to(file.content)
+            if file.content.parent.name in built.spec.lock.pins[_name(path)].hashes:
+                index.add_file(_name(path), path)
+        return Subject(folder, stack, built.image, base.image, wheels, index)
 
     def fresh_registry(self, subject):
         """Leave nothing in the registry but the base."""
@@ -103,14 +182,13 @@ class Bench:
         self.upload(subject.base, "base")
 
     def upload(self, image, tag):
-        store = self.starter.open().store
-        with store.cache.scratch() as folder:
-            layout.link(store, folder, image.manifest, [image.config], image.layers)
-            shell(f"{self.crane} push {folder} {self.repository}:{tag}")
+        repository = Repository(Crane(self.starter.open().cache), self.repository)
+        repository.upload(image)
+        repository.tag(image.digest, tag)
 
     def forget(self, subject, *kinds):
         """Drop the subject's own layers from the cache, so that they are made and written again."""
-        for kind in ("builds", "layers", *kinds):
+        for kind in ("builds", "installed", "layers", *kinds):
             shutil.rmtree(self.cache / "records" / kind, ignore_errors=True)
         for layer in set(subject.image.layers) - set(subject.base.layers):
             subject.folder.open().store.path(layer.digest).unlink(missing_ok=True)

@@ -3,25 +3,17 @@
 import random
 import shutil
 import subprocess
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
-from urllib.request import urlopen
 
 from benchmarks import ways
-from benchmarks.bench import Way, medians, shell
+from benchmarks.bench import Way, medians, shell, versus
 from support import services
 from support.index import Index
 from support.project import CHECKOUT, JAXSTACK, Folder
 
-RATE = 50_000_000
 IMPORTS = "import jax, flax.nnx, optax, orbax.checkpoint"
-
-
-def versus(what, ours, name, theirs):
-    return what, f"{ours:.2f} s", f"{name}: {theirs:.2f} s", f"{theirs / ours:.2f}x"
 
 
 def sizes(what, ours, name, theirs):
@@ -64,7 +56,7 @@ def cold(bench, name, installers, docker_runs):
     size = subject.image.size - subject.base.size
     yield sizes(f"{name}, pushed above the base", size, "Docker", bench.pushed(subject, "docker"))
     bench.forget(subject)
-    _, peak = peak_memory(subject.folder, "build", "--no-test", subject.stack)
+    _, peak = peak_memory(subject.folder, "build", "--no-test", "--no-registry", subject.stack)
     yield f"{name}, peak memory", f"{peak / 1e6:.0f} MB", "", ""
 
 
@@ -107,7 +99,10 @@ def assembly(bench):
     subject = bench.subject("cuda12")
     ours, theirs = medians(
         bench.runs,
-        Way(lambda: subject.folder.run("build", "--no-test", subject.stack), lambda: bench.forget(subject)),
+        Way(
+            lambda: subject.folder.run("build", "--no-test", "--no-registry", subject.stack),
+            lambda: bench.forget(subject),
+        ),
         Way(lambda: shell(ways.uv_install(bench, subject)), lambda: ways.remove_install(bench)),
     )
     yield versus("cuda12, assembled only", ours, "bare uv pip install", theirs)
@@ -154,7 +149,7 @@ def second_device(bench):
     bench.forget(second)
     ways.build_and_push(bench, first)
     had = bench.in_registry()
-    log = second.folder.run("build", "--no-test", second.stack).stderr
+    log = second.folder.run("build", "--no-test", "--no-registry", second.stack).stderr
     ways.build_and_push(bench, second)
     own = sum(layer.size for layer in set(second.image.layers) - set(first.image.layers))
     extra = len(second.folder.pins(second.stack)) - len(first.folder.pins(first.stack))
@@ -173,47 +168,6 @@ def idle(bench):
     for name, command in commands.items():
         (seconds,) = medians(9, Way(partial(shell, command, cwd=subject.folder.root, env=subject.folder.env)))
         yield f"nothing changed: `{name}`", f"{seconds:.2f} s", "", ""
-
-
-def download(bench):
-    subject, turn, due = bench.subject("cuda12"), threading.Lock(), [0.0]
-
-    def throttled(request):
-        if not request.path.endswith(".whl"):
-            return False
-        path = index.folder / request.path.rpartition("/")[2]
-        request.reply(200, headers={"Content-Length": path.stat().st_size})
-        with path.open("rb") as file, suppress(OSError):
-            while chunk := file.read(1 << 19):
-                with turn:
-                    due[0] = until = max(due[0], time.monotonic() - 0.05) + len(chunk) / RATE
-                time.sleep(max(0, until - time.monotonic()))
-                request.wfile.write(chunk)
-        return True
-
-    def fetch(path):
-        with urlopen(index.url.replace("simple", f"files/{path.name}")) as response:
-            while response.read(1 << 20):
-                pass
-
-    def before():
-        bench.forget(subject, "artifacts")
-        for path in paths:
-            next(bench.cache.glob(f"downloads/*/{path.name}")).unlink()
-
-    with closing(Index(subject.wheels)) as index, ThreadPoolExecutor(8) as pool:
-        paths, index.fault = list(subject.wheels.glob("*.whl")), throttled
-        for path in paths:
-            index.add_file(path.name.split("-")[0].lower().replace("_", "-"), path)
-        folder = Folder(subject.folder.root, bench.cache, index)
-        build = Way(lambda: folder.run("build", "--no-test", subject.stack), before)
-        ours, alone = medians(1, build, Way(lambda: list(pool.map(fetch, paths))))
-    yield (
-        "cuda12 with downloads held to 50 MB/s",
-        f"{ours:.1f} s",
-        f"the download alone: {alone:.1f} s",
-        f"{ours / alone:.2f} of it",
-    )
 
 
 def scale(bench):
@@ -264,7 +218,7 @@ def commands(bench):
         ("jax0.10.2-cpu", "jax0.8.3-cpu", "n2-standard-32-1"),
         ("jax0.10.2-cuda13", "jax0.8.3-cuda13", "h100-80gb-8"),
     ):
-        folder.run("build", "--no-test", stack, older)
+        folder.run("build", "--no-test", "--no-registry", stack, older)
         folder.shell(older, "true")
         for line in (
             *("run STACK -- true", "run STACK -- true", "run STACK -- jax-doctor --quick", "test STACK"),
@@ -281,5 +235,5 @@ def commands(bench):
 
 CASES = {
     case.__name__.replace("_", "-"): case
-    for case in (idle, cpu, cuda12, assembly, maxtext, one_pin, second_device, download, scale, commands)
+    for case in (idle, cpu, cuda12, assembly, maxtext, one_pin, second_device, scale, commands)
 }

@@ -15,25 +15,35 @@ DOCKER_STEPS = {
 }
 
 
-def build_and_push(bench, subject):
-    subject.folder.run("build", "--no-test", subject.stack)
-    subject.folder.run("push", subject.stack, "--registry", bench.repository)
+def build_and_push(bench, subject, repository=None, env=None):
+    """The image has been checked before, so its report is reused."""
+    registry = f"--registry={repository or bench.repository}"
+    subject.folder.run("build", "--push", "--no-registry", registry, subject.stack, env=env)
 
 
-def jaxstack(bench, subject):
+def jaxstack(bench, subject, *, download=False, index=None, repository=None):
+    """With `download`, the published wheels come from the subject's index, or from `index`."""
+
     def before():
         bench.fresh_registry(subject)
-        bench.forget(subject)
+        bench.forget(subject, *(["artifacts"] if download else []))
+        for files in subject.index.projects.values() if download else ():
+            for name, entry in files.items():
+                (bench.cache / "downloads" / entry["hashes"]["sha256"] / name).unlink(missing_ok=True)
 
-    return Way(lambda: build_and_push(bench, subject), before)
+    env = subject.index_settings | ({"PIP_INDEX_URL": index} if index else {}) if download else None
+    return Way(lambda: build_and_push(bench, subject, repository, env), before)
 
 
-def uv_install(bench, subject, *, warm=False):
+def uv_install(bench, subject, *, warm=False, download=False):
     """A command that installs into root/. With `warm`, uv keeps its cache of unpacked wheels."""
-    uv, venv = find_uv_bin(), bench.top / "root/opt/venv"
+    uv, venv, folder = find_uv_bin(), bench.top / "root/opt/venv", subject.wheels
+    if download:
+        (folder := bench.top / "urls").mkdir(exist_ok=True)
+        (folder / "wheels.txt").write_text(subject.requirements())
     cache = f"--cache-dir {bench.top}/uv-cache" if warm else "--no-cache"
     install = f"TMPDIR={bench.top} {uv} {UV_INSTALL} {cache} --python {venv}"
-    return f"cd {subject.wheels}; {uv} venv --quiet --python {bench.python} {venv}; {install}"
+    return f"cd {folder}; {uv} venv --quiet --python {bench.python} {venv}; {install}"
 
 
 def remove_install(bench):
@@ -41,13 +51,13 @@ def remove_install(bench):
     (bench.top / "layer.tar.zst").unlink(missing_ok=True)
 
 
-def zstd_pipeline(bench, subject, level=3, *, warm=False):
+def zstd_pipeline(bench, subject, level=3, *, warm=False, download=False):
     def before():
         bench.fresh_registry(subject)
         remove_install(bench)
 
     layer, repository = bench.top / "layer.tar.zst", bench.repository
-    script = f"""{uv_install(bench, subject, warm=warm)}
+    script = f"""{uv_install(bench, subject, warm=warm, download=download)}
         tar -C {bench.top}/root -c opt | zstd -q -{level} -T0 -o {layer}
         {bench.crane} append --base {repository}:base --new_layer {layer} --new_tag {repository}:zstd"""
     return Way(lambda: shell(script), before)

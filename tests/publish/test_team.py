@@ -18,22 +18,12 @@ from jaxstack.base import bases
 from jaxstack.oci.model import MANIFEST, canonical, descriptor, digest_of
 from jaxstack.oci.registry import Crane, Repository
 from jaxstack.publish import packs, published, team
+from jaxstack.wheels.layers import WHEEL_LAYERS
+from support.doctor import add_doctor
 from support.index import Index
 
 REV1 = f"{APP}-rev1"
 XPK = ["--", "--workload", "w", "--device-type", "n2-standard-32-1", "--command", "true"]
-DOCTOR = """
-import json, os
-def main():
-    try:
-        import jax
-        status = "pass"
-    except RuntimeError:
-        status = "fail"
-    run, names = os.urandom(8).hex(), ("backend-init", "sharded-train-step")
-    print(json.dumps({"checks": [dict(name=name, status=status, summary=run, fix="") for name in names]}))
-"""
-"""The stand-in jax fails the real doctor. This one imports it, and names each of its runs."""
 BROKEN = "raise RuntimeError\n"
 
 
@@ -47,7 +37,7 @@ def world(tmp_path_factory, cache):
     folder = tmp_path_factory.mktemp("team")
     index = Index(folder / "index")
     index.add_jax()
-    index.add("doctor", "1.0", {"doctor.py": DOCTOR}, scripts={"jax-doctor": "doctor:main"})
+    add_doctor(index)
     index.add("hook", "1.0", {"hook.pth": "import sys; sys.path.insert(0, '/app/hooked')\n"})
     for version in ("1.0", "2.0"):
         index.add("lib", version)
@@ -318,8 +308,6 @@ def test_a_deleted_attachment_is_not_missed_and_the_next_push_restores_it(mine, 
 
 @pytest.mark.parametrize("lie", ["swapped", "foreign layer", "garbage", "other subject"])
 def test_a_false_record_is_not_believed(mine, remote, gateway, monkeypatch, lie):
-    from jaxstack.wheels.layers import WHEEL_LAYERS
-
     digest = built(mine, "--push")["digest"]
     for name, value in remote.env.items():
         monkeypatch.setenv(name, value)
@@ -402,7 +390,7 @@ def test_with_a_key_only_what_it_signed_is_reused(mine, teammate, remote, tool):
 
 
 @pytest.mark.matrix
-def test_wheels_built_from_source_are_shared_and_an_edit_builds_one(tmp_path, cache, mine, teammate, remote):
+def test_wheels_built_from_source_are_shared_and_an_edit_builds_one(tmp_path, mine, teammate):
     backend = """
         import pathlib, zipfile
         metadata = "Metadata-Version: 2.1\\nName: NAME\\nVersion: 1.0\\n"
@@ -420,7 +408,7 @@ def test_wheels_built_from_source_are_shared_and_an_edit_builds_one(tmp_path, ca
     """
     index = Index(tmp_path / "forwarding", forward=True)
     index.add_jax()
-    index.add("doctor", "1.0", {"doctor.py": DOCTOR}, scripts={"jax-doctor": "doctor:main"})
+    add_doctor(index)
     mine.env["PIP_INDEX_URL"] = index.url
     shutil.rmtree(mine.root / "images")
     for name in ("one", "two"):

@@ -9,6 +9,7 @@ from jax_doctor.bundle import bundle
 from jaxstack.cache import Cache
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, process
+from jaxstack.source import outputs
 
 
 def prune(max_size: str) -> tuple[int, int]:
@@ -25,6 +26,7 @@ def prune(max_size: str) -> tuple[int, int]:
 
 
 def save_doctor(path: Path) -> None:
+    outputs.refuse_foreign(path)
     atomic.write(path, bundle())
 
 
