@@ -23,7 +23,7 @@ from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.wheels.install import Installation
 from support import wheels
-from support.project import CHECKOUT
+from support.project import CHECKOUT, TINY
 
 SITE = "lib/python3.12/site-packages"
 
@@ -259,3 +259,15 @@ def test_a_file_over_four_gigabytes(store, compilers, tmp_path):
     with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|", bufsize=1 << 20) as entries:
         sizes = {member.name: member.size for member in entries}
     assert (sizes[f"opt/venv/{SITE}/huge"], sizes[f"opt/venv/{SITE}/after"]) == (size, 1)
+
+
+def test_stray_files_that_two_wheels_ship_do_not_stop_the_build(tiny, index):
+    for name in ("one", "two"):
+        index.add(
+            name, "1.0", dict.fromkeys(["docs/conf.py", "tests/__init__.py", "LICENSE.txt"], f"# {name}")
+        )
+    index.add("three", "1.0", {"one/docs/conf.py": "# three"})
+    index.add("four", "1.0", {"one/docs/conf.py": "# four"})
+    tiny.matrix(TINY, "packages: [one, two]").run("build", "--no-test")
+    said = tiny.matrix(TINY, "packages: [three, four]").run("build", "--no-test", status=1).stderr
+    assert "four and three write different content" in said

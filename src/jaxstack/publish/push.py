@@ -66,6 +66,9 @@ class Publisher:
 
         with parallel.Pool(parallel.CONNECTIONS) as pool, self.store.listening(hear):
             yield
+        for error in failures:
+            if isinstance(error, RegistryError) and error.cause in (Cause.SILENT, Cause.PASSING):
+                raise error  # Meeting it again would take minutes.
 
     def push(self, admitted: Admitted) -> Pushed:
         build = admitted.build

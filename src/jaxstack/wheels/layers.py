@@ -1,6 +1,7 @@
 """A lock's wheels as layers. The missing ones are made while their wheels download."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 Group = tuple[Wheel, ...]
 _SLOTS = parallel.Slots()
+_STRAY = re.compile(
+    r"opt/venv/lib/python[^/]+/site-packages/"
+    r"((benchmarks|docs?|examples|scripts|tests?)/|(LICENSE|README|NOTICE)[^/]*$)"
+)
+"""What many wheels ship by mistake, and no job uses. There the later wheel wins, as with pip."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +155,7 @@ def _refuse_clashes(packed: Iterable[_Packed]) -> None:
         for name, contents in each.contents.items():
             for path, fingerprint in contents.items():
                 owner, earlier = owners.setdefault(path, (name, fingerprint))
-                if earlier != fingerprint:
+                if earlier != fingerprint and not _STRAY.match(path):
                     clashes.setdefault((owner, name), []).append(path)
     folders = {posixpath.dirname(path): name for path, (name, _) in owners.items()}
     for folder, name in folders.items():
