@@ -1,5 +1,7 @@
 """`env` and `device_env`, in which a variable's own name stands for the image's value."""
 
+import pytest
+
 from support.project import TINY
 
 CUDA = TINY.replace("[cpu]", "[cpu, cuda12]")
@@ -32,6 +34,7 @@ def test_an_extended_path_holds_in_login_shells(tiny):
     assert shown.splitlines() == [path] * 3
 
 
+@pytest.mark.matrix
 def test_python_3_10_has_its_venv_bytecode_and_scripts(tiny, index):
     index.add_jax("0.9.0", python=">=3.10")
     index.add("lib", "1.0", {"lib.py": "print(1)"})

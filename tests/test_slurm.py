@@ -55,6 +55,7 @@ def test_a_flattened_image_has_what_the_layers_leave(tmp_path):
     )
 
 
+@pytest.mark.matrix
 def test_apptainer_runs_the_sif_with_the_images_environment_and_entrypoint(tiny, apptainer, tmp_path):
     tiny.write("m.py", "import jax, os, sys; print(os.environ['ODD'], sys.prefix, *sys.argv[1:])")
     settings = f"copy: {{m.py: /app/}}, env: {{ODD: {json.dumps(ODD)}}}, entrypoint: [python, m.py]"

@@ -20,7 +20,7 @@ STEPS = [
     install -o trainer -g 7 -m 2750 -d data.new; mv data.new data; ln -s nowhere link; chown -h trainer link
     rm /usr/bin/curl; rm -r /usr/share/git-core; sed -i s/one/two/ train.py""",
     """rm -r old; ln -s real old; ln 'a b' hard; sed -i s/1/2/ m.py; cp /tmp/kept .
-    touch /home/trainer/new data/new /usr/bin/chage; chown :trainer data/new; chmod 0 real/a""",
+    echo >> ~trainer/.bashrc; touch data/new /usr/bin/chage; chown :trainer data/new; chmod 0 real/a""",
 ]
 LISTING = r"""cd /; tops="app home tmp usr/bin usr/share/git-core etc/shadow opt/jaxstack"
     find $tops ! -name '*.pyc' -printf '%p %y %l\n' 2>&1 || true; cat app/kept app/train.py etc/passwd"""
@@ -52,7 +52,6 @@ OWNERS = {
     "etc/shadow": (0, 42, 0o640),
     "home/trainer": (1000, 1000, 0o700),
     "home/trainer/.bashrc": (1000, 1000, 0o644),
-    "home/trainer/new": (0, 0, 0o644),
     "usr/bin/chage": (0, 42, 0o2755),
 }
 

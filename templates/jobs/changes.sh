@@ -31,5 +31,7 @@ while IFS= read -r -d '' path; do
     if [[ ! ${gone[$parent]:-} && -d $parent && ! -L $parent ]]; then : > "$parent/.wh.${path##*/}"; fi
 done < <(tool comm -z -23 <(paths < "$state/before") <(paths < "$state/after"))
 if [[ ${gone[*]:-} ]]; then list > "$state/after"; fi
+# Each path's folders go in too, as a layer that left them out would reset their owners and modes.
 tool comm -z -13 "$state/before" "$state/after" | paths |
+    tool sed -zn ':up; p; s|/[^/]*$||; t up' | tool sort -zu |
     tool tar --create --numeric-owner --no-recursion --null --files-from - --warning=no-file-ignored

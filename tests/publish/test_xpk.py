@@ -106,7 +106,7 @@ def test_an_unknown_type_passes_with_a_warning(stacks):
 )
 def test_xpk_makes_a_pathways_job_whose_servers_match_the_stacks_jax(stacks, xpk, tmp_path, own, server):
     arguments = [*PLACE, "--command", "true", "--device-type", "v5p-16", "--use-pathways", *own]
-    contents = command.Contents(["pathwaysutils"])
+    contents = command.Contents(has_pathwaysutils=lambda: True)
     line = command.workload(stacks["jax0.7.0-cpu"], arguments, contents).line("registry.test/a@sha256:0")
     assert line[-1].endswith("'jax-doctor --quick' true")
     images = set(re.findall(r'"image": "(.*?)"', json.dumps(pods.dry_run(xpk, shlex.join(line), tmp_path))))
@@ -127,6 +127,18 @@ def test_a_chip_is_refused_unless_the_stacks_own_jax_knows_it(cache):
         plan("jax0.6.2-tpu", "tpu7x-8")
     assert "v6e-8" in plan("jax0.6.2-tpu", "v6e-8").arguments
     assert "tpu7-8" in plan("jax0.12.1-tpu", "tpu7-8").arguments
+
+
+def test_pathwaysutils_may_come_with_another_package_before_the_first_lock(tiny, index):
+    index.add("pathwaysutils", "1.0")
+    index.add("trainer", "1.0", requires=["pathwaysutils"])
+    arguments = [*PLACE, "--command=true", "--tpu-type=v5p-8", "--use-pathways"]
+    project = tiny.matrix(TINY, "packages: [trainer]").open()
+    with mock.patch.dict(os.environ, tiny.env, clear=True):
+        assert jobs.plan(project, project.stack("*"), arguments).action == "create-pathways"
+        project = tiny.matrix(TINY).open()
+        with pytest.raises(InputError, match="needs pathwaysutils"):
+            jobs.plan(project, project.stack("*"), arguments)
 
 
 def test_dumps_need_gcloud_in_the_image(tiny):

@@ -1,7 +1,6 @@
 """Starting a published image on a cluster."""
 
 import json
-import re
 import sys
 import zipfile
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from jaxstack.api import registries
 from jaxstack.api.project import Project
 from jaxstack.errors import JaxstackError
 from jaxstack.host import process, progress
-from jaxstack.lock.format import Pin
+from jaxstack.lock import update
 from jaxstack.matrix import Stack
 from jaxstack.publish import xpk
 from jaxstack.wheels.supply import Supply
@@ -21,21 +20,17 @@ from jaxstack.wheels.supply import Supply
 def plan(project: Project, stack: Stack, arguments: Sequence[str], *, preflight: bool = True) -> xpk.Workload:
     """Check xpk's arguments against the stack. The result's `line(image)` is the command."""
     with project.working():
-        locks = project.locks(stack)
-        # A TPU stack may have no lock on this machine. Its cpu twin has the same jax and libraries.
-        while not locks.packages and locks.parent:
-            locks = locks.parent
-        named = [re.split(r"[^\w.-]", line)[0].lower() for line in (*stack.packages, *_words(stack))]
         contents = xpk.Contents(
-            {*locks.pins, *named},
+            lambda: _has_pathwaysutils(project, stack),
             lambda: _has_gcloud(project, stack),
-            lambda: _chips(project, stack, locks.pins.get("jax")),
+            lambda: _chips(project, stack),
         )
         return xpk.workload(stack, arguments, contents, preflight=preflight)
 
 
-def _words(stack: Stack) -> list[str]:
-    return [word.strip("'\"") for step in stack.run for word in step.split()]
+def _has_pathwaysutils(project: Project, stack: Stack) -> bool:
+    is_named = any("pathwaysutils" in line for line in (*stack.packages, *stack.run))
+    return is_named or "pathwaysutils" in update.current(project.cache, stack).pins
 
 
 def _has_gcloud(project: Project, stack: Stack) -> bool:
@@ -51,11 +46,16 @@ def _has_gcloud(project: Project, stack: Stack) -> bool:
     return project.using(build, lambda: runtime.run(project.store, build.image, job)).status == 0
 
 
-def _chips(project: Project, stack: Stack, jax: Pin | None) -> list[str]:
+def _chips(project: Project, stack: Stack) -> list[str]:
     """Have jax-doctor read the table in jax's wheel, which spares building or fetching the image."""
     supply = Supply(project.store, project.spec(stack))
     with suppress(JaxstackError, KeyError, zipfile.BadZipFile), project.cache.scratch() as scratch:
-        if jax and (artifact := supply.published(jax)):
+        # A TPU stack may have no lock on this machine. Its cpu twin has the same jax.
+        locks = project.locks(stack)
+        jax = (locks if locks.state == "current" else update.current(project.cache, stack.lineage[0])).pins[
+            "jax"
+        ]
+        if artifact := supply.published(jax):
             with zipfile.ZipFile(supply.downloads.fetch(jax, artifact)) as wheel:
                 wheel.extract("jax/_src/hardware_utils.py", scratch)
             (scratch / "jax/__init__.py").touch()

@@ -29,9 +29,9 @@ _PATHWAYS = "us-docker.pkg.dev/cloud-tpu-v2-images/pathways"
 
 @dataclass(frozen=True)
 class Contents:
-    """What is known of the image. The functions are called only if the arguments raise the question."""
+    """Questions about the image. Each is asked only if the arguments raise it."""
 
-    packages: Collection[str] = ()
+    has_pathwaysutils: Callable[[], bool] = lambda: False
     has_gcloud: Callable[[], bool] = lambda: True
     chips: Callable[[], Collection[str]] = tuple
     """The TPU generations that its jax knows, as xpk's types begin. Empty if that could not be read."""
@@ -130,7 +130,7 @@ def _refuse_unfit_for_pathways(stack: Stack, contents: Contents, device_type: st
         raise InputError(f"{stack.name} is built for {stack.platform}, and Pathways' nodes are amd64.")
     if dump:
         raise InputError("xpk has no --debug-dump-gcs under Pathways. Leave it out.")
-    if "pathwaysutils" not in contents.packages:
+    if not contents.has_pathwaysutils():
         raise InputError(f"Pathways needs pathwaysutils, which {stack.name} lacks. Add it to `packages`.")
 
 
