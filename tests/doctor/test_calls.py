@@ -80,6 +80,11 @@ def test_a_library_is_not_blamed_for_an_earlier_one_and_writes_nothing_outside(s
     assert not list(home.iterdir())
 
 
+def test_a_library_that_needs_a_single_device_passes(stack, layer):
+    change = "import jax\nassert jax.device_count() == 1"
+    assert stack.layered(einops(layer, change)).check("einops").status == "pass"
+
+
 def test_gcsfs_fails_only_if_it_is_installed_and_broken(stack, layer):
     package(layer, "gcsfs==1", {"gcsfs/__init__.py": "from fsspec import gone"})
     broken, orbax = stack.layered(layer).checks("gcsfs", "orbax")

@@ -12,6 +12,7 @@ from jax_doctor.calls._nnx import expect_training
 from jax_doctor.known_errors import METADATA_ORDER_FIX
 
 NEEDS = ("flax.nnx", "optax")
+SHARDED = True
 
 
 def train() -> None:

@@ -14,6 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax_doctor.calls import INPUTS, Note, expect, expect_close, mesh_2d
 
 NEEDS = ("orbax.checkpoint",)
+SHARDED = True
 
 
 def manager() -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from jax_doctor.blame import diagnose
 from jax_doctor.checks.backend import JAX_IS_BROKEN
 from jax_doctor.children import Step, StepResult
-from jax_doctor.exam import Exam, Setting
+from jax_doctor.exam import CPU_DEVICES, Exam, Setting
 from jax_doctor.findings import Finding, brief, listed
 from jax_doctor.packages import Installed, Package
 
@@ -30,6 +30,8 @@ class Header:
     """The modules that must be installed. The first is the library under test."""
     bridge: bool
     """The library is often installed for uses that have nothing to do with jax."""
+    sharded: bool
+    """The file needs several devices."""
 
     @classmethod
     def read(cls, source: bytes, file: str) -> Header:
@@ -39,13 +41,14 @@ class Header:
             for node in tree.body
             if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value
             for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-            if isinstance(target, ast.Name) and target.id in ("NEEDS", "BRIDGE")
+            if isinstance(target, ast.Name) and target.id in ("NEEDS", "BRIDGE", "SHARDED")
         }
         needs = values.get("NEEDS", ())
         if not (isinstance(needs, (tuple, list)) and all(isinstance(module, str) for module in needs)):
             raise ValueError('NEEDS must be a tuple of module names, such as ("flax.nnx",)')
         title = (ast.get_docstring(tree) or "").partition("\n")[0].rstrip(".")
-        return cls(title[:1].lower() + title[1:] or file, tuple(needs), bool(values.get("BRIDGE")))
+        does = title[:1].lower() + title[1:] or file
+        return cls(does, tuple(needs), bool(values.get("BRIDGE")), bool(values.get("SHARDED")))
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,8 @@ class Exercise:
     def name(self) -> str:
         return self.stem.replace("_", "-")
 
-    @property
-    def step(self) -> Step:
-        return Step("libraries.built_in", (self.stem,))
+    def step(self, *, optimise: bool) -> Step:
+        return Step("libraries.built_in", (self.stem, optimise))
 
     @cached_property
     def header(self) -> Header:
@@ -160,13 +162,13 @@ def _result(exam: Exam, exercise: Exercise) -> StepResult:
     if exercise not in chosen:
         chosen = [exercise]
     number, place = divmod(chosen.index(exercise), _FILES_PER_PROCESS)
-    steps = [other.step for other in chosen[number * _FILES_PER_PROCESS :][:_FILES_PER_PROCESS]]
-    results: list[StepResult] = []
-    while len(results) <= place:
-        *passed, last = exam.run(Setting.CPU, *steps[len(results) :])
-        # An earlier library may have spoilt the process, so a failure counts only as the first step of one.
-        results += passed if passed and not last.ok else [*passed, last]
-    return results[place]
+    batch = chosen[number * _FILES_PER_PROCESS :][:_FILES_PER_PROCESS]
+    result = exam.run_each(Setting.CPU, [other.step(optimise=False) for other in batch])[place]
+    if result.ok:
+        return result
+    # A failure counts only if it recurs as in a user's program: alone, optimised, and on one device.
+    devices = CPU_DEVICES if exercise.header.sharded else 1
+    return exam.run_together([exercise.step(optimise=True)], devices)[0]
 
 
 def _finding(exam: Exam, header: Header, packages: list[Package], result: StepResult) -> Finding:

@@ -26,7 +26,7 @@ _WRONG_KEYWORD = re.compile(r"(?:unexpected keyword argument|multiple values for
 _WRONG_COUNT = re.compile(r"(\w+)(?:\.__\w+__)?\(\) (?:missing \d+ required|takes .* positional argument)")
 
 
-def built_in(name: str) -> dict[str, list[Any]]:
+def built_in(name: str, optimise: bool) -> dict[str, list[Any]]:
     """Returns the functions' notes, and the errors of those that were written for another API."""
     notes: list[Any] = []
     misfits: list[str] = []
@@ -42,7 +42,7 @@ def built_in(name: str) -> dict[str, list[Any]]:
 
     with _isolated(), forgiving_misfits():
         # Compiling takes most of the time, and these programs are too small to gain from optimisation.
-        if "jax_disable_most_optimizations" in jax.config.values:
+        if not optimise and "jax_disable_most_optimizations" in jax.config.values:
             jax.config.update("jax_disable_most_optimizations", True)
         for function in _functions(importlib.import_module(f"jax_doctor.calls.{name}")):
             with forgiving_misfits():
