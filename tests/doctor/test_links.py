@@ -128,6 +128,13 @@ def test_a_setuptools_without_pkg_resources_is_the_culprit(having, layer):
     assert result.fix.endswith("'setuptools<82'")
 
 
+def test_a_plugin_that_the_probe_hides_is_not_missing(having, layer):
+    package(layer, "libtpu==0.0.19", {"libtpu/__init__.py": ""})
+    assert (
+        having("def f():\n  import libtpu", requires=["jax", "libtpu"]).check("removed-apis").status == "pass"
+    )
+
+
 def test_an_unmet_requirement_is_blamed_before_the_library_that_fails(having):
     result = having("raise ValueError('no such option')", requires=["jax", "base>=3"]).check("imports")
     assert (result.status, result.packages) == ("fail", ("base", "app"))

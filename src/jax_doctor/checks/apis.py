@@ -69,6 +69,8 @@ def _is_mismatch(installed: Installed, user: Package, stale: _Stale) -> bool:
         return installed.provider(stale.module) not in (None, user)
     # As with a backport, the requirement may be declared only for older Pythons, and imported on all.
     name = providers.python_package(stale.module).name
+    if installed.get(name) in installed.plugins:  # The probe has hidden it.
+        return False
     declared = any(need.name == name and "extra" not in need.marker for need in user.requirements)
     return (declared or stale.module == "pkg_resources") and not (stale.swallowed or stale.conditional)
 
