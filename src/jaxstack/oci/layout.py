@@ -57,18 +57,6 @@ def export(store: Store, image: Image, folder: Path, tag: str) -> None:
     atomic.write(index, _index([*others, _entry(image, {REF_NAME: tag})]))
 
 
-def link(
-    store: Store, folder: Path, manifest: bytes, blobs: Iterable[bytes], layers: Iterable[Layer]
-) -> None:
-    """A temporary layout in the cache's scratch space, whose layers are the cache's own files."""
-    for content in (manifest, *blobs):
-        atomic.write(folder / blob_name(digest_of(content)), content)
-    for digest in {layer.digest for layer in layers}:
-        (folder / blob_name(digest)).hardlink_to(store.path(digest))
-    (folder / "oci-layout").write_bytes(_MARKER)
-    (folder / "index.json").write_bytes(_index([descriptor(MANIFEST, manifest)]))
-
-
 def docker_archive(store: Store, image: Image, name: str) -> Iterator[bytes]:
     """A tar that is both an OCI layout and, by its manifest.json, an archive for any Docker."""
     config = blob_name(digest_of(image.config))
