@@ -149,9 +149,11 @@ class Bench:
         index = self._running.enter_context(closing(Index(self.top / "stand-ins", forward=True)))
         index.add_jax()
         add_doctor(index)
-        for version in ("1.0", "2.0"):
-            index.add("humanize", version)
-        return Folder(self.top / name, self.cache, index).matrix(TINY, "packages: [doctor]"), "jax1.0.0-cpu"
+        index.add("humanize", "1.0", day="2024-06-01")
+        index.add("humanize", "2.0", day="2025-03-01")
+        return Folder(self.top / name, self.cache, index).matrix(
+            TINY, "packages: [doctor, humanize]"
+        ), "jax1.0.0-cpu"
 
     def _subject(self, name):
         """Built and checked once, so that `push` has its report and the wheels are on disk."""

@@ -78,13 +78,9 @@ def teammate(bench, name):
 
 def pin(bench, name):
     app = _plain(bench, name)
-    changed = Workload(
-        bench,
-        name,
-        "pin",
-        **({"packages": ["humanize==1.0"]} if name == "tiny" else {"dates": {"humanize": "2025-01-01"}}),
-    )
-    assert changed.subject.requirements().count("humanize") and changed.subject.image != app.subject.image
+    changed = Workload(bench, name, "pin", dates={"humanize": "2025-01-01"})
+    new, old = (each.subject.folder.pins(each.stack) for each in (changed, app))
+    assert new["humanize"] != old["humanize"]
 
     def before(empty):
         app.reset_registry()
@@ -128,8 +124,8 @@ def links(bench, name):
 
 
 def wheel(bench, name):
-    app = Workload(bench, name, "wheel", copy={})
-    app.set(packages=[*app.settings.get("packages", ()), "."])
+    app = Workload(bench, name, "wheel")
+    app.set(copy={}, packages=[*app.settings.get("packages", ()), "."])
     app.folder.write(
         "pyproject.toml",
         """

@@ -26,15 +26,15 @@ COPY --link src /app/src
 class Workload:
     """The stack with one small source file. Both sides download its wheels from a loopback index."""
 
-    def __init__(self, bench, name, label, **settings):
+    def __init__(self, bench, name, label, **matrix):
         self.bench = bench
         origin, stack = bench.project(name)
         self.folder = Folder(shutil.copytree(origin.root, bench.top / f"{name}-{label}"), bench.cache)
         self.folder.env = origin.env
-        self._matrix = yaml.safe_load((origin.root / "stacks.yaml").read_text())
+        self._matrix = yaml.safe_load((origin.root / "stacks.yaml").read_text()) | matrix
         self.settings = self._matrix.setdefault("workloads", {}).setdefault(name, {"stacks": [stack]})
         self.stack = stack if stack.endswith(f"-{name}") else f"{stack}-{name}"
-        self.set(**{"copy": {"src": "/app/src"}, "checks": []} | settings)
+        self.set(copy={"src": "/app/src"}, checks=[])
         self.edit()
 
     def set(self, **settings):
