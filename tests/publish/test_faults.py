@@ -49,7 +49,7 @@ def test_a_silent_registry_is_given_up(cache, monkeypatch):
                 ask()
 
 
-@pytest.mark.parametrize("client", ["crane", "own"])
+@pytest.mark.parametrize("client", ["crane", pytest.param("own", marks=pytest.mark.matrix)])
 @pytest.mark.parametrize("stalls", [True, False], ids=["stalled", "slow"])
 def test_a_download_ends_only_if_it_stalls(app, remote, gateway, monkeypatch, tmp_path, client, stalls):
     store, ended = Store(Cache(app.cache)), threading.Event()

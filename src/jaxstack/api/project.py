@@ -1,4 +1,4 @@
-"""A matrix and the cache: takes stacks from stage to stage, and knows how far each has come."""
+"""A matrix and the cache: locks, builds, checks and pushes stacks, and tells which of that is done."""
 
 import os
 import time
@@ -142,7 +142,7 @@ class Project:
             return building.retrying(work)
 
     def report(self, build: Build) -> Report | None:
-        """The last report on this very image and today's checks."""
+        """The last report on this exact image and today's checks."""
         return stored(self.cache, build)
 
     def verdict(self, build: Build) -> str | None:

@@ -1,4 +1,4 @@
-"""Making each base once and keeping it, as Debian's packages would differ on another day.
+"""Each base is made once and kept, as Debian's packages would differ on another day.
 
 Where a function takes `since`, whatever was made before that time is made again.
 """

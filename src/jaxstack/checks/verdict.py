@@ -18,7 +18,7 @@ def report_key(build: Build, own: Sequence[workload.Check] | None = None) -> str
 
 
 def stored(cache: Cache, build: Build) -> Report | None:
-    """The last report on this very image and today's checks, with today's waivers applied."""
+    """The last report on this exact image and today's checks, with today's waivers applied."""
     report = cache.get(REPORTS, report_key(build))
     return waivers.applied(build.stack, report) if report else None
 

@@ -41,8 +41,8 @@ for module in (stacks, building, images, publishing, jobs, submit, upkeep, house
 
 def main() -> None:
     """The one place where an error becomes a message and an exit status."""
-    gc.set_threshold(100_000)  # collecting during imports and layering finds nothing, and takes time
-    atexit.register(gc.freeze)  # and so it does on the way out
+    gc.set_threshold(100_000)  # collecting during imports and layering takes time and frees little
+    atexit.register(gc.freeze)  # the same holds at exit
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, signal.default_int_handler)

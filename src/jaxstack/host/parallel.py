@@ -47,7 +47,7 @@ class Pool(ThreadPoolExecutor):
 
 
 class Slots:
-    """For threads that mostly compute and sometimes wait: enough of them at once to keep every core busy."""
+    """Limits threads that mostly compute and sometimes wait to as many as keep every core busy."""
 
     def __init__(self) -> None:
         self._free = CORES + 2

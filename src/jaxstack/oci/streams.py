@@ -24,7 +24,7 @@ _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # RFC 1952: deflate;
 
 @dataclass(frozen=True)
 class Deflated:
-    """A raw deflate stream and what its source claims of it: just what a gzip member needs."""
+    """A raw deflate stream, with the sizes and CRC that its zip states. A gzip member needs no more."""
 
     chunks: Iterable[bytes]
     compressed_size: int
@@ -55,7 +55,7 @@ class Deflated:
 
 
 class Stream:
-    """Compresses into `file`, and hashes both sides."""
+    """Compresses into `file`, and hashes the data before and after compression."""
 
     def __init__(self, file: BinaryIO, compression: str) -> None:
         self.media_type = ZSTD if compression == "zstd" else GZIP

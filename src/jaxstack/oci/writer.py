@@ -17,7 +17,7 @@ from jaxstack.oci.tarheader import Owner, header
 
 BLOCK = tarfile.BLOCKSIZE
 _FOLDER_MODES = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
-"""A layer that passes through one of these must not change its permissions."""
+"""A layer with files under one of these folders must keep the folder's permissions."""
 
 
 def chunks_of(file: IO[bytes]) -> Iterable[bytes]:

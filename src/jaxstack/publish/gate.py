@@ -1,4 +1,4 @@
-"""What may be published: an image with a passing report on that very image."""
+"""What may be published: an image with a passing report on that exact image."""
 
 from jax_doctor.results import Report
 from jaxstack.checks.verdict import unproven

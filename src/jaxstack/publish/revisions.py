@@ -28,7 +28,7 @@ class History:
     repository: Repository
     stack: str
     numbers: tuple[int, ...] = ()
-    """Of its revs, highest first."""
+    """The numbers of its revs, highest first."""
     has_moving_tag: bool = False
 
     @property
@@ -40,13 +40,13 @@ class History:
         return max(self.numbers, default=0) + 1
 
     def caught_up(self) -> "History":
-        """With the revs made since. Each is asked for by name, as a registry's list of tags may lag."""
+        """Add the revs made since. Each is asked for by name, as a registry's list of tags may lag."""
         if not self.repository.has(self.next_tag):
             return self
         return replace(self, numbers=(self._next, *self.numbers)).caught_up()
 
     def standing_for(self, build: Build) -> Published | None:
-        """The newest rev, unless this build is to follow it."""
+        """The newest rev if it stands for this build, or None if the build needs a new rev."""
         if not self.numbers:
             return None
         newest, inputs = self._read(self.numbers[0])

@@ -1,4 +1,4 @@
-"""The wheel that stands for a pin, and fetching it."""
+"""Choosing or building the wheel for a pin, and fetching it."""
 
 import json
 from collections.abc import Callable, Collection
