@@ -134,14 +134,14 @@ def test_a_registry_that_keeps_failing_is_given_up(remote, gateway, cache, seed,
 
 
 def test_a_login_that_expires_is_read_again(app, remote, gateway):
-    digest, renewals = app.build().digest, []
+    digest, renewals, turn = app.build().digest, [], threading.Lock()
 
     def expire(request):
-        if (
-            request.command == "PATCH"
-            and len(renewals) < 2
-            and (not renewals or b"CycloneDX" in request.body)
-        ):
+        # Once among the blobs, which go side by side, and once at the tag.
+        moments = [request.command == "PATCH", request.command == "PUT" and REV1 in request.path, False]
+        with turn:
+            if not moments[len(renewals)]:
+                return
             renewals.append(os.urandom(8).hex())
             gateway.password = renewals[-1]
             remote.log_in(password=renewals[-1])

@@ -363,6 +363,7 @@ def test_two_teammates_at_once_while_tokens_keep_expiring(mine, teammate, remote
         assert image.blobs[:-1] == mine.built().image.blobs[:-1]
 
 
+@pytest.mark.matrix
 def test_remote_layers_go_to_another_repository_without_passing_through(
     mine, teammate, remote, gateway, tmp_path
 ):
