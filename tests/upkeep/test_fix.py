@@ -56,9 +56,12 @@ def test_the_nearest_release_that_passes_is_written_with_its_date(fix, tiny, ind
     assert fix().status == "sound"
 
 
-def test_a_missing_package_is_added(fix, tiny, index):
+@pytest.mark.parametrize("resolution", ["highest", "lowest"])
+def test_a_missing_package_is_added(fix, tiny, index, resolution):
     index.add("newlib", "1", {"newlib.py": "import helper"})
+    index.add("helper", "0.1")
     index.add("helper", "1")
+    tiny.matrix(TINY, f"{WORKLOAD}    resolution: {resolution}\n")
     assert [str(change) for change in fix().changes] == ["helper absent -> 1"]
 
 

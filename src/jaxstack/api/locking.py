@@ -52,7 +52,7 @@ def lock(
     locks = update.updated(cache, stack, locks, matrix.stacks.values(), refresh_base=refresh_base)
     if locks != stored:
         lock_files.write(stack, locks)
-    if not stored.has_current_packages:
+    if not (stored.has_current_packages or stack.published):
         with suppress(JaxstackError):  # The lock is written, and stands without the remarks.
             if stored.packages and not stored.packages.settings:
                 _say_substitutes(stack, audit.substitutes(cache, stored, locks))

@@ -6,6 +6,7 @@ Where a function takes `since`, whatever was made before that time is made again
 import posixpath
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from jaxstack.base.model import CONDA_PACKAGES, DPKG_STATUS, SYSTEM_PATH, Base
 from jaxstack.cache import Table, key_of
@@ -46,8 +47,12 @@ def with_packages(store: Store, base: Base, packages: Sequence[str], python: str
 
     def make() -> Base:
         from jaxstack.base import debian
+        from jaxstack.oci import scan
 
-        return _examine(store, base.image.with_layers([debian.install(store, base.image, missing)]), python)
+        layer = debian.install(store, base.image, missing)
+        status = scan.read(store, [layer], [DPKG_STATUS])
+        system = base.system | {path: content.decode() for path, content in status.items()}
+        return Base(base.image.with_layers([layer]), base.python, system, time.time())
 
     return _kept(store, key_of(base.image.digest, missing), since, make)
 
@@ -61,6 +66,10 @@ def _system(store: Store, spec: ImageSpec, since: float) -> Base:
         return _examine(store, image.with_settings({"PATH": SYSTEM_PATH}, Cmd=["bash"]), "")
 
     def pull() -> Base:
+        if spec.installed is not None:
+            from jaxstack.base import published
+
+            return replace(published.base(store, spec), made=time.time())
         from jaxstack.oci.registry import Crane
 
         with progress.step(f"pulling {spec.base.image}"):
@@ -93,7 +102,7 @@ def _examine(store: Store, image: Image, python: str) -> Base:
     candidates = [posixpath.join(folder, f"python{python}").lstrip("/") for folder in folders if python]
     found = scan.read(store, image.layers, [DPKG_STATUS, CONDA_PACKAGES, "opt/venv", *candidates])
     if "opt/venv" in found:
-        raise InputError("the base image has an /opt/venv already. Use a workload to build on a stack.")
+        raise InputError("the base image has an /opt/venv already. Name it in a workload's `stacks`.")
     # Debian's own interpreter is split over many packages, and cannot make a venv by itself.
     pythons = [f"/{path}" for path in candidates if path in found and not path.startswith("usr/bin/")]
     system = {path: found[path].decode() for path in (DPKG_STATUS, CONDA_PACKAGES) if path in found}

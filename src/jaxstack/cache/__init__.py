@@ -23,6 +23,8 @@ _MARKER = "jaxstack-cache"
 SCRATCH = "jaxstack-scratch"
 """The only folder that is deleted with all that it holds, so it has a name that no user would pick."""
 _FOLDERS = ("blobs", "conda", "downloads", "locks", "records", "tools", "unpacked")
+ENTRIES = (_MARKER, SCRATCH, *_FOLDERS)
+"""What the cache keeps in its folder. The first marks the folder as a cache."""
 
 
 class Team(Protocol):

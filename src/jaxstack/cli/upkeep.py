@@ -186,11 +186,14 @@ def fix(pattern: str | None, python: str | None, as_json: bool) -> int:
 
     if bool(pattern) == bool(python):
         raise click.UsageError("give either a STACK or --python PATH.")
-    result = upkeep.fix(common.open_project(), pattern) if pattern else upkeep.fix_environment(python or "")
+    if pattern:
+        stack = (project := common.open_project()).stack(pattern)
+    name = stack.name if pattern else python or ""
+    result = upkeep.fix(project, stack) if pattern else upkeep.fix_environment(name)
     if as_json:
         common.print_json(asdict(result))
     else:
-        click.echo("\n".join(summaries.fix(result, pattern or python or "")))
+        click.echo("\n".join(summaries.fix(result, name)))
     return int(result.status == "failed")
 
 

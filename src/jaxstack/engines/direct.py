@@ -14,12 +14,15 @@ def build(spec: ImageSpec, base: Base, store: Store) -> Image:
     image = image.with_layers(filelayers.copied(store, links.followed(store, spec, base, image)))
     folder = {"WorkingDir": spec.workdir} if spec.workdir else {}
     image = steps.applied(store, spec, image.with_settings(spec.environment(base.image.env), None, **folder))
+    # A published stack's user and entry point stay, unless the workload has its own.
+    earlier = base.image.settings if spec.installed is not None else {}
+    entrypoint = list(spec.entrypoint) or earlier.get("Entrypoint")
     return image.with_settings(
         {},
         {**spec.labels, INPUTS_LABEL: spec.digest},
-        User=spec.user or "root",
-        Entrypoint=list(spec.entrypoint) or None,
-        Cmd=None if spec.entrypoint else ["bash"],
+        User=spec.user or earlier.get("User") or "root",
+        Entrypoint=entrypoint,
+        Cmd=None if entrypoint else ["bash"],
     )
 
 
@@ -30,7 +33,12 @@ def system_of(spec: ImageSpec, base: Base, store: Store) -> Base:
 
 def installed(spec: ImageSpec, base: Base, store: Store) -> Image:
     """The base with the venv complete, but none of the spec's settings or copied files."""
-    wheels = layers.of(store, spec, len(base.image.layers))
+    if spec.installed is None:
+        wheels = layers.of(store, spec, len(base.image.layers))
+    else:
+        from jaxstack.engines import ontop
+
+        wheels = ontop.wheels(store, spec, base)
     system = system_of(spec, base, store)
     described = venv.files(store.cache, system, spec, wheels.versions)
     # A workload's layers lie on top of its stack's, as Docker shares only a common bottom of layers.

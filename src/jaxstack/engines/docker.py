@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from jaxstack.base.model import Base
 from jaxstack.engines import direct
-from jaxstack.errors import JaxstackError
+from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import parallel, progress
 from jaxstack.oci.model import Image, Layer
 from jaxstack.oci.store import Store
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 def build(spec: ImageSpec, base: Base, store: Store) -> Image:
+    if spec.installed is not None:
+        raise InputError(f"{spec.name} is on a published stack, which only the direct engine can build on.")
     dockerfile = render.dockerfile(spec, spec.name)
     with docker.daemon() as client, store.cache.scratch() as scratch:
         context = [

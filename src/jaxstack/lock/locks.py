@@ -55,6 +55,9 @@ class Locks:
 
     def _digest(self) -> str:
         followed = self.parent and self.parent.packages
+        if self.parent and followed and not followed.as_of and self.parent.system.base_image:
+            # A published stack has no date, and its digest stands for all that it holds.
+            return self.inputs.digest(self.parent.system.base_image)
         return self.inputs.digest(followed.digest if followed else "")
 
 

@@ -171,6 +171,7 @@ def _run(
         else pin
         for pin in format.parse(output, f"{resolver}'s output").pins.values()
     ]
+    said = re.sub(r"warning: Requirements file .* does not contain any dependencies\n", "", said)
     return replace(outcome, stdout="", stderr=said.replace(url, "the index")), pins
 
 

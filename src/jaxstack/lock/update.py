@@ -13,6 +13,7 @@ from jaxstack.lock import (
     explain,
     format,
     imported,
+    published,
     releases,
     resolvers,
     system,
@@ -34,6 +35,10 @@ def updated(
     cache: Cache, stack: Stack, locks: Locks, neighbours: Iterable[Stack] = (), *, refresh_base: bool = False
 ) -> Locks:
     """`locks`, whose parent is current, brought up to date. A conflict is tried against the `neighbours`."""
+    if stack.published:
+        pinned = system.resolve(cache, stack, locks.system, None, refresh=refresh_base)
+        is_known = locks.has_current_packages and pinned == locks.system
+        return locks if is_known else published.read(cache, stack, replace(locks, system=pinned))
     if not locks.has_current_packages:
         locks = resolved(cache, stack, locks, neighbours)
     inherited = locks.parent.system if locks.parent else None
@@ -56,6 +61,8 @@ def resolved(cache: Cache, stack: Stack, locks: Locks, neighbours: Iterable[Stac
         except resolvers.UnsatisfiableError as error:
             raise explain.conflict(cache, index, stack, inputs, neighbours, error) from None
     pins = format.by_name(imported.merged(pins, locked)) if locked else pins
+    if stack.is_on_published and locks.parent:
+        pins = published.merged(stack, pins, locks.parent.pins)
     accelerators.refuse_two_cudas(stack, pins)
     return locks.with_pins(pins, as_of)
 
@@ -68,6 +75,10 @@ def prepared(
     inputs, locked = imported.applied(cache, index, stack, inputs)
     inputs = accelerators.for_device(stack, inputs)
     followed = locks.parent.pins if locks.parent else {}
+    if stack.is_on_published:
+        inputs = published.applied(
+            index, inputs, {name: pin for name, pin in followed.items() if name not in locked}
+        )
     if stack.workload:
         names = [name for name in stack.device.held if name not in locked]
     else:

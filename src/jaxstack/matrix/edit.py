@@ -29,7 +29,7 @@ class _Loader(yaml.SafeLoader):
 def data_of(path: Path, content: bytes) -> dict[str, Any]:
     """The matrix's keys and values, with a short `jax` spelled out."""
     data = document.parse(path, content).data
-    versions = schema.versions_as_keys(data["jax"])
+    versions = schema.versions_as_keys(data.get("jax") or {})
     return {**data, "jax": {version: settings or {} for version, settings in versions.items()}}
 
 

@@ -11,6 +11,7 @@ from jaxstack.matrix import document, schema, values, variables
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.document import Document
 from jaxstack.matrix.stack import BaseChoice, Matrix, Stack, Waiver, matching
+from jaxstack.oci import names
 
 MAX_STACKS = 5000
 
@@ -39,14 +40,21 @@ def expand(source: Document) -> Matrix:
     for written, release in file.jax.items():
         for stack in _of_release(source, file, written, release):
             add(stack)
-    if not stacks:
-        raise InputError(f"{source.where('jax')}: `jax` names no version. Add one, such as `0.7.0: {{}}`.")
-    plain = list(stacks)
+    plain, published = list(stacks), dict[str, str]()
     for name, workload in file.workloads.items():
         for index, pattern in enumerate(workload.stacks):
-            for parent in matching([pattern], plain, source.where("workloads", name, "stacks", index)):
+            where = source.where("workloads", name, "stacks", index)
+            if "/" in pattern:
+                add(stack := _on_published(source, file, pattern, name, where))
+                assert stack.parent
+                if published.setdefault(stack.parent.name, pattern) != pattern:
+                    raise InputError(f"{where}: {published[stack.parent.name]} has the same tag. Keep one.")
+                continue
+            for parent in matching([pattern], plain, where):
                 if f"{parent}-{name}" not in stacks:
                     add(_of_workload(source, stacks[parent], name, workload))
+    if not stacks:
+        raise InputError(f"{source.where('jax')}: `jax` is required, with a version such as `0.7.0: {{}}`.")
     return Matrix(source.path, stacks, file.registry, file.moving_tags)
 
 
@@ -86,6 +94,32 @@ def _of_release(
     cpu = on(DEVICES["cpu"], None) if DEVICES["cpu"] in devices else None
     for device in devices:
         yield cpu if cpu and device == cpu.device else on(device, cpu)
+
+
+def _on_published(source: Document, file: schema.MatrixFile, reference: str, name: str, where: str) -> Stack:
+    """The matrix's own top-level settings apply to the workload, as the image is made already."""
+    tag = re.search(rf":(jax([^-:/]+)-({'|'.join(DEVICES)})(-[\w-]+)?)(@|$)", reference)
+    if not (tag and names.REFERENCE.fullmatch(reference)):
+        raise InputError(
+            f"{where}: a published stack is named with its tag, as in HOST/REPO:jax0.7.0-tpu-rev3."
+        )
+    workload = file.workloads[name]
+    if file.base or workload.base:
+        raise InputError(
+            f"{where}: a published stack has its base already. Move `base` under the jax versions."
+        )
+    image = Stack(
+        name=f"{tag[1]}-published",
+        root=source.path.absolute().parent,
+        jax=tag[2],
+        device=DEVICES[tag[3]],
+        base=BaseChoice(image=reference),
+        places={"jax": where},
+    )
+    start = replace(_with(image, file, source), name=f"jax{tag[2]}-{tag[3]}")
+    stack = _of_workload(source, start, name, workload)
+    parent = replace(image, python=stack.python, platform=stack.platform, published=True)
+    return replace(stack, parent=parent, places={**stack.places, "jax": where})
 
 
 def _of_workload(source: Document, parent: Stack, name: str, workload: schema.Workload) -> Stack:

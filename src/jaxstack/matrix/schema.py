@@ -142,7 +142,7 @@ def versions_as_keys(value: Any) -> Any:
 
 
 class MatrixFile(Settings):
-    jax: Annotated[dict[str, VersionSection], BeforeValidator(versions_as_keys)]
+    jax: Annotated[dict[str, VersionSection], BeforeValidator(versions_as_keys)] = {}
     devices: Many[DeviceName] = ["cpu", "tpu", "cuda12"]
     registry: RepositoryName | None = None
     moving_tags: bool = True

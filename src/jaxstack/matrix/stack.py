@@ -66,6 +66,8 @@ class Stack:
     workdir: str | None = None
     checks: tuple[str, ...] = ()
     check_timeout: int = 600
+    published: bool = False
+    """Whether this is someone's published image, named in `base`. It is only ever a workload's parent."""
     parent: "Stack | None" = None
     """Whose pins this one follows: a workload's stack, or an accelerator stack's cpu twin."""
     places: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -74,6 +76,10 @@ class Stack:
     @property
     def folder(self) -> Path:
         return self.root / "images" / self.name
+
+    @property
+    def is_on_published(self) -> bool:
+        return bool(self.parent and self.parent.published)
 
     @property
     def lineage(self) -> list["Stack"]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import zip_longest
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jax_doctor.results import Result
@@ -134,7 +136,7 @@ class _Editor:
         def put(value: object, *keys: str) -> None:
             nonlocal content
             content = edit.put(path, content, [kind, name, *keys], value)
-            edits.append(f"{'.'.join([kind, name, *keys[:-1]])}: {edit.entry(keys[-1], value)}")
+            edits.append(f"`{edit.entry(keys[-1], value)}` in {'.'.join([kind, name, *keys[:-1]])}")
 
         def extend(key: str, items: Sequence[str]) -> None:
             present = section.get(key) or []
@@ -144,7 +146,7 @@ class _Editor:
         pins = [f"{package}=={version}" for package, version in repair.pins.items()]
         # The project's own lock fixes its versions, and only an override moves one.
         extend("overrides", pins if self.locks.inputs.locks else [])
-        extend("packages", [*([] if self.locks.inputs.locks else pins), *repair.added])
+        extend("packages", [*([] if self.locks.inputs.locks else pins), *map(self._usable, repair.added)])
         extend("apt", repair.apt)
         as_of = repair.as_of or self.locks.as_of
         days = {
@@ -158,3 +160,14 @@ class _Editor:
         for package in () if widely else later:
             put(later[package], "dates", package)
         return content, edits
+
+    def _usable(self, line: str) -> str:
+        """With `resolution: lowest`, a package that has no lower bound would get its very first release."""
+        if self.locks.inputs.resolution == "highest":
+            return line
+        requirement = Requirement(line)
+        days = releases.published(self.index, canonicalize_name(requirement.name))
+        known = [each for each, day in days.items() if not day or day.isoformat() <= self.locks.as_of]
+        if newest := max(requirement.specifier.filter(known), default=None):
+            requirement.specifier &= f">={newest}"
+        return str(requirement)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.version import Version
 
 from jaxstack.base.model import MANIFEST
-from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import parallel, progress
 from jaxstack.index import tags
@@ -24,13 +23,11 @@ from jaxstack.lock.contents import Contents
 from jaxstack.lock.format import Lock, Pin
 from jaxstack.matrix import Matrix, Stack
 from jaxstack.matrix.devices import DEVICES
-from jaxstack.oci import names, scan
+from jaxstack.oci import names, pulled, scan
 from jaxstack.oci.model import Image
 from jaxstack.oci.registry import Crane
 from jaxstack.oci.store import Store
 from jaxstack.search.trials import Trials, quietly
-
-PULLED = Table("pulled", Image, lambda image: image.blobs)
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,7 @@ class Operand:
     """The stack, or the one whose settings a lock file's image gets."""
     is_stack: bool = False
     published: Image | None = None
+    formats: Formats = field(default_factory=Formats)
 
 
 def names_a_stack(name: str) -> bool:
@@ -52,8 +50,6 @@ def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None
     """Beside a stack, a lock file gets that stack's settings, so that only the packages differ."""
     advice, contents = "A lock file has lines such as jax==0.7.0.", Contents()
     projectfiles.read(path, contents)
-    if contents.formats != Formats():
-        raise InputError(f"{path}: options on binaries cannot be honoured here. Remove them, or give hashes.")
     first = beside or matrix.select([])[0]
     image = tags.marker_environment(python or first.python, first.platform)
     pins = []
@@ -78,24 +74,17 @@ def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None
         beside = replace(nearest, device=device)
     sources = contents.sources
     indexes = (*sources.find_links, *sources.extra, *filter(None, [sources.default]), *beside.indexes)
-    return Operand(
-        str(path), lock.pins, lock.as_of, replace(beside, python=python or beside.python, indexes=indexes)
-    )
+    like = replace(beside, python=python or beside.python, indexes=indexes)
+    return Operand(str(path), lock.pins, lock.as_of, like, formats=contents.formats)
 
 
 def of_reference(store: Store, reference: str, like: Stack, built: Iterable[Image]) -> Operand:
     """The image is pulled, unless it is one of those `built` here."""
     if not (names.REFERENCE.fullmatch(reference) and names.host_of(reference)) or reference.endswith(".txt"):
         raise InputError(f"{reference}: no such lock file. A published image is named HOST/REPOSITORY:TAG.")
-    crane = Crane(store.cache)
-    digest = crane.digest(reference)
-
-    def pull() -> Image:
-        with progress.step(f"pulling {reference}"):
-            return crane.pull(f"{reference.partition('@')[0]}@{digest}", str(like.platform))
-
-    image = next((each for each in built if each.digest == digest), None) or store.cache.get_or_make(
-        PULLED, key_of(digest, str(like.platform)), pull, lambda image: store.has(image.layers)
+    digest = Crane(store.cache).digest(reference)
+    image = next((each for each in built if each.digest == digest), None) or pulled.image(
+        store, f"{reference.partition('@')[0]}@{digest}", str(like.platform)
     )
     manifest = manifest_of(store, image, reference)
     pins = format.by_name(Pin(name, version) for name, version in manifest["packages"].items())
@@ -124,11 +113,16 @@ def files_of(index: Index, pin: Pin) -> list[File]:
     )
 
 
-def with_hashes(index: Index, pin: Pin) -> Pin:
+def with_hashes(index: Index, pin: Pin, formats: Formats | None = None) -> Pin:
     """A pin that came without hashes gets those of the first index that has it."""
     if pin.hashes or pin.origin:
         return pin
     files = files_of(index, pin)
+    files = [
+        file
+        for file in files
+        if not formats or formats.allows(pin.name, wheel=file.filename.endswith(".whl"))
+    ]
     origin = next((file.source for file in files if file.source not in index.sources.find_links), None)
     if not (hashes := sorted({file.sha256 for file in files if file.sha256 and file.source == origin})):
         lack = "states no hash for" if origin else "has no"
@@ -138,4 +132,6 @@ def with_hashes(index: Index, pin: Pin) -> Pin:
 
 def hashed(index: Index, operand: Operand) -> dict[str, Pin]:
     with parallel.Pool(parallel.CONNECTIONS) as pool:
-        return format.by_name(pool.each(lambda pin: with_hashes(index, pin), operand.pins.values()))
+        return format.by_name(
+            pool.each(lambda pin: with_hashes(index, pin, operand.formats), operand.pins.values())
+        )

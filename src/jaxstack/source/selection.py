@@ -9,15 +9,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jaxstack.cache import Cache
+from jaxstack.cache import ENTRIES, Cache
 from jaxstack.errors import InputError
 from jaxstack.source import dockerignore, files, git, hashes, outputs
 from jaxstack.source.files import File
 
 _BY_PRODUCTS = (".git", "__pycache__")
 _VARIABLES = re.compile(r"\.env|\.env\..*|\.envrc")
-_NOT_SOURCE = {"pyvenv.cfg", "conda-meta", "jaxstack-cache"}
-"""A folder that holds one of these is an environment or jaxstack's cache."""
+_NOT_SOURCE = {"pyvenv.cfg", "conda-meta"}
+"""A folder that holds one of these is an environment."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +136,7 @@ class Selector:
         elif ignored is None and ".gitignore" in entries:
             ignored = git.ignored_outside_git(Path(folder))
         generated = outputs.generated_in(Path(folder)) if "/images/jax" in folder else ()
+        generated = ENTRIES if ENTRIES[0] in entries else generated
         for name in sorted(entries):
             entry, path, inside = entries[name], f"{folder.rstrip('/')}/{name}", f"{target}/{name}"
             if name in _BY_PRODUCTS or name in generated or path in self.skipped:

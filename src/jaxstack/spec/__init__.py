@@ -14,7 +14,7 @@ from jaxstack.host import shipped
 from jaxstack.host.platforms import Platform
 from jaxstack.index.settings import Sources
 from jaxstack.lock import system
-from jaxstack.lock.format import Lock
+from jaxstack.lock.format import Lock, Pin
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import BaseChoice
@@ -71,6 +71,8 @@ class ImageSpec:
     sources: Sources = field(repr=False)
     left_out: tuple[str, ...] = ()
     """The user's files that ignore rules keep out of `copied` and `projects`."""
+    installed: Mapping[str, Pin] | None = None
+    """If the base is a published stack, the pins that it holds."""
 
     @property
     def needs_docker(self) -> str | None:
@@ -113,6 +115,9 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         "LANG": "C.UTF-8",
         "VIRTUAL_ENV": "/opt/venv",
     }
+    defaults |= dict(device.env)
+    if stack.is_on_published:  # The image has them, perhaps with its publisher's additions.
+        defaults = {"PATH": f"$PATH:{TOOLS_PATH}"} if stack.tools else {}
     users = contents.of(stack, locks)
     return ImageSpec(
         name=stack.name,
@@ -132,8 +137,9 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         copied=users.copied,
         projects=users.packages,
         left_out=users.left_out,
+        installed=locks.parent.pins if locks.parent and stack.is_on_published else None,
         path=path,
-        env=variables.over(defaults | dict(device.env), dict(sorted(stack.env.items()))),
+        env=variables.over(defaults, dict(sorted(stack.env.items()))),
         workdir=stack.workdir or contents.workdir(stack),
         labels={
             "org.opencontainers.image.title": stack.name,

@@ -29,10 +29,11 @@ class Contents:
 def of(stack: Stack, locks: Locks) -> Contents:
     cache = Cache.from_environment()
     copied = copying.copied(cache, stack)
+    installed = locks.parent.pins if locks.parent and stack.is_on_published else {}
     local = {
         pin.name: packages.of(cache, stack, pin.origin.path, pin.name)
         for pin in locks.pins.values()
-        if isinstance(pin.origin, Local) and locks.has_current_packages
+        if isinstance(pin.origin, Local) and locks.has_current_packages and pin != installed.get(pin.name)
     }
     left_out = {*copied.left_out, *(path for package in local.values() for path in package.left_out)}
     return Contents(

@@ -1,0 +1,79 @@
+"""A workload's wheels on a published stack, whose own packages are removed where they are replaced."""
+
+import csv
+import json
+import posixpath
+import re
+import tarfile
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from packaging.utils import canonicalize_name
+
+from jaxstack.base import tools
+from jaxstack.base.model import MANIFEST, Base
+from jaxstack.cache import Table, key_of
+from jaxstack.engines import filelayers
+from jaxstack.errors import InputError
+from jaxstack.oci import scan
+from jaxstack.oci.model import Image
+from jaxstack.oci.store import Store
+from jaxstack.oci.unpack import WHITEOUT
+from jaxstack.source.files import File
+from jaxstack.spec import ImageSpec
+from jaxstack.wheels import layers
+from jaxstack.wheels.layers import Installed
+
+_VERSIONS = Table("published-versions", dict[str, str])
+_REMOVED = Table("published-files", list[str])
+_RECORD = re.compile(r"(opt/venv/lib/[^/]+/site-packages)/([^/-]+)-[^/]+\.dist-info/RECORD")
+
+
+def wheels(store: Store, spec: ImageSpec, base: Base) -> Installed:
+    """Only what the image does not hold already."""
+    assert spec.installed is not None
+    if spec.tools and tools.PACKAGES in base.system:
+        raise InputError(f"{spec.name} has `tools`, and so has its published stack. Add them to that stack.")
+    image, pins = base.image, spec.lock.pins
+    versions = store.cache.get_or_make(
+        _VERSIONS,
+        key_of(image.digest),
+        lambda: json.loads(scan.read(store, image.layers, [MANIFEST])[MANIFEST])["packages"],
+    )
+    new = {name: pin for name, pin in pins.items() if pin != spec.installed.get(name)}
+    gone = sorted(name for name in versions if name in new or (name in spec.installed and name not in pins))
+    added = layers.of(store, replace(spec, lock=replace(spec.lock, pins=new), tiers=(frozenset(new),)), 2)
+    removal = []
+    if gone:
+        paths = store.cache.get_or_make(
+            _REMOVED, key_of(image.digest, gone), lambda: _files_of(store, image, gone)
+        )
+        marks = [
+            File(posixpath.join(folder, WHITEOUT + name), b"", 0o644)
+            for folder, name in map(posixpath.split, paths)
+        ]
+        removal = [filelayers.of(store, spec, marks, "remove replaced packages")]
+    kept = {name: version for name, version in versions.items() if name not in gone}
+    return Installed([], removal + added.layers, kept | added.versions)
+
+
+def _files_of(store: Store, image: Image, names: Collection[str]) -> list[str]:
+    """What only these packages' RECORDs list. A folder that only they use goes whole."""
+    theirs: set[str] = set()
+    others: set[str] = set()
+    for layer in image.layers:
+        with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|") as entries:
+            for member in entries:
+                match = _RECORD.fullmatch(posixpath.normpath(member.name))
+                if match and (record := entries.extractfile(member)):
+                    rows = csv.reader(record.read().decode().splitlines())
+                    paths = {posixpath.normpath(f"{match[1]}/{row[0]}") for row in rows if row}
+                    (theirs if canonicalize_name(match[2]) in names else others).update(paths)
+    shared = {str(folder) for path in others for folder in PurePosixPath(path).parents} | others
+
+    def top(path: str) -> str:
+        folders = map(str, reversed(PurePosixPath(path).parents))
+        return next((each for each in folders if each not in shared and "site-packages/" in each), path)
+
+    return sorted({top(path) for path in theirs - others})

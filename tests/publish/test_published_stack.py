@@ -1,0 +1,46 @@
+"""A workload on another team's published stack."""
+
+from contextlib import closing
+
+from publish.places import PASSED, App
+
+from support.index import Index
+from support.project import TINY
+
+STACK, PRODUCT = "jax1.0.0-cpu", "jax1.0.0-cpu-product"
+
+
+def test_it_is_locked_by_digest_and_built_on_with_no_copy_of_the_matrix(tmp_path, cache, index, remote):
+    unique = f"# {tmp_path}"
+    index.add("lib", "1", {"lib/__init__.py": unique, "lib/old/__init__.py": "", "shared/a.py": ""})
+    index.add("kept", "1", {"shared/b.py": unique}, requires=["lib<3"])
+    platform = App(tmp_path / "platform", cache, index)
+    platform.env |= remote.env
+    with closing(Index(tmp_path / "theirs")) as private:
+        private.add("theirs", "1", day=None)
+        settings = f"indexes: ['{private.url}']\npackages: [kept, theirs]\nenv: {{PATH: '/platform:$PATH'}}\n"
+        published = platform.matrix(TINY, settings, "run: [touch /stepped]").build(STACK, PASSED)
+        platform.run("push", STACK)
+
+    for version in "23":
+        index.add("lib", version, {"lib/__init__.py": f"version = {version}"})
+    product = App(tmp_path / "product", cache, index)
+    product.env |= {name: value for name, value in remote.env.items() if name != "JAXSTACK_REGISTRY"}
+    workload = f"workloads: {{product: {{stacks: ['{remote.name}:{STACK}'], as_of: 2025-06-01, %s}}}}"
+    product.write("stacks.yaml", workload % "python: '3.11'")
+    assert 'Set `python: "3.12"`' in product.run("lock", status=2).stderr
+    product.write("stacks.yaml", workload % "packages: [lib>1]")
+    image = product.build(PRODUCT, None)
+    assert [layer.digest for layer in image.layers[: len(published.layers)]] == published.blobs
+    script = """cd /opt/venv/lib/*/site-packages
+        ls -d /stepped lib-* lib/*.py lib/o* shared/*.py theirs 2>&- || true
+        echo ${PATH%%:*}; grep -c '"lib": "2"\\|"theirs": "1"' /opt/jaxstack/manifest.json"""
+    wanted = ["/stepped", "lib-2.dist-info", "lib/__init__.py", "shared/b.py", "theirs", "/platform", "2"]
+    assert product.outside.shell(PRODUCT, script).split() == wanted
+
+    platform.matrix(TINY).build(STACK, PASSED)
+    platform.run("push", STACK)
+    assert product.build(PRODUCT, None) == image
+    assert f"@{published.digest}" in (product.root / "images" / PRODUCT / "base.txt").read_text()
+    product.run("build", "--no-test", "--refresh-base")
+    assert "kept" not in product.pins(PRODUCT)
