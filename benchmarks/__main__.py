@@ -1,6 +1,7 @@
 """Prints a Markdown table. Needs root, for its Docker daemons, and 40 GB of disk for every case."""
 
 import argparse
+import compileall
 import os
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import cases, team
 from benchmarks.bench import STACKS, Bench
+from support.project import CHECKOUT
 
 CASES = [*team.CASES, *cases.CASES]
 parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
@@ -28,6 +30,7 @@ options = parser.parse_args()
 if unknown := set(options.cases) - set(CASES):
     parser.error(f"no case {min(unknown)}")
 
+compileall.compile_dir(CHECKOUT / "src", quiet=1)  # An installed jaxstack has bytecode.
 with tempfile.TemporaryDirectory(prefix="bench-") as name, ExitStack() as running:
     top, chosen = Path(name), options.cases or CASES
     folders = [
