@@ -68,7 +68,7 @@ def add(
     return result
 
 
-def fix(project: Project, stack: Stack | str) -> fixstack.Fix:
+def fix(project: Project, stack: Stack | str) -> fixstack.StackFix:
     """Find the smallest change that makes the checks pass, and write it into the matrix and the locks."""
     with project.working(), memory.shared():
         result, proposal = fixstack.fix(trials(project), project.matrix, project.stack(stack))
@@ -77,7 +77,7 @@ def fix(project: Project, stack: Stack | str) -> fixstack.Fix:
     return result
 
 
-def fix_environment(python: str) -> fixenvironment.Fix:
+def fix_environment(python: str) -> fixenvironment.EnvironmentFix:
     """Find a command that makes an interpreter's environment pass the checks. Nothing is changed."""
     with (cache := Cache.from_environment()).in_use():
         if not (found := shutil.which(f"{python}/bin/python") or shutil.which(python)):

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from jaxstack.reports.diff import Difference
     from jaxstack.search.add import Addition
     from jaxstack.search.bisect import Finding
-    from jaxstack.search.fixenvironment import Fix as EnvironmentFix
-    from jaxstack.search.fixstack import Fix as StackFix
+    from jaxstack.search.fixenvironment import EnvironmentFix
+    from jaxstack.search.fixstack import StackFix
 
 Rows = list[tuple[str, str, str]]
 

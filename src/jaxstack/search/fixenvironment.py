@@ -44,7 +44,7 @@ print(json.dumps({
 
 
 @dataclass(frozen=True)
-class Fix:
+class EnvironmentFix:
     status: str
     """`fixed`, `sound` (it passes already) or `failed`."""
     command: str = ""
@@ -52,16 +52,16 @@ class Fix:
     failures: Sequence[Result] = ()
 
 
-def fix(cache: Cache, interpreter: str) -> Fix:
+def fix(cache: Cache, interpreter: str) -> EnvironmentFix:
     with cache.scratch() as scratch:
         environment = _Environment(cache, interpreter, scratch)
         start = State(Repair(), environment.versions, environment.failures(interpreter))
         if not start.failures:
-            return Fix("sound")
+            return EnvironmentFix("sound")
         progress.say(f"it fails {', '.join(failure.name for failure in start.failures)}")
         search = repairs.Search(environment.index, environment.attempt, environment.era(), moves_jax=True)
         if (found := search.run(start)).failures:
-            return Fix("failed", failures=start.failures)
+            return EnvironmentFix("failed", failures=start.failures)
     moved = changes.between(start.versions, found.versions)
     has_pip = "pip" in environment.versions
     install = (
@@ -70,7 +70,7 @@ def fix(cache: Cache, interpreter: str) -> Fix:
         else ["uv", "pip", "install", "--python", interpreter]
     )
     pins = [f"{each.name}=={each.after}" for each in moved]
-    return Fix("fixed", shlex.join([*install, "--no-deps", *pins]), moved)
+    return EnvironmentFix("fixed", shlex.join([*install, "--no-deps", *pins]), moved)
 
 
 class _Environment:

@@ -28,7 +28,7 @@ OTHER_RELEASES = 6
 
 
 @dataclass(frozen=True)
-class Fix:
+class StackFix:
     status: str
     """`fixed`, `sound` (it passed already) or `failed`."""
     edits: Sequence[str] = ()
@@ -39,13 +39,13 @@ class Fix:
     """The nearest jax with which it passes, if nothing else helped."""
 
 
-def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[Fix, Proposal | None]:
+def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposal | None]:
     cache, before = trials.store.cache, matrix.path.read_bytes()
     with quietly():
         locks = update.current(cache, stack)
         start = _checked(trials, stack, locks, Repair())
     if not start.failures:
-        return Fix("sound"), None
+        return StackFix("sound"), None
     progress.say(f"{stack.name} fails {', '.join(failure.name for failure in start.failures)}")
     index = artifacts.downloads_for(cache, locks.inputs).index
     editor = _Editor(matrix, stack, locks, index, before)
@@ -71,7 +71,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[Fix, Proposal | N
     found = repairs.Search(index, attempt, jax_day, moves_jax=False).run(start)
     if found.failures:
         other = None if locks.inputs.locks else _other_jax(trials, index, stack)
-        return Fix("failed", failures=start.failures, other_jax=other), None
+        return StackFix("failed", failures=start.failures, other_jax=other), None
     after, edits = editor.text(found.repair, widely=editor.chosen[str(found.repair)])
     relocked: dict[str, Locks | None] = {}
     with quietly():
@@ -80,7 +80,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[Fix, Proposal | N
             if each.name == stack.name or (shares and lock_files.path_of(each).exists()):
                 relocked |= {one.name: update.current(cache, one) for one in each.lineage}
     moved = changes.between(start.versions, found.versions)
-    return Fix("fixed", edits, moved), Proposal(before, after, relocked)
+    return StackFix("fixed", edits, moved), Proposal(before, after, relocked)
 
 
 def _checked(trials: Trials, stack: Stack, locks: Locks, repair: Repair) -> State:
