@@ -68,7 +68,7 @@ def _base(store: Store, spec: ImageSpec, since: float) -> Base:
             meanwhile.submit(layers.of, store, spec, bases.DEBIAN_LAYERS)
         base = bases.get(store, spec, since)
     if since:
-        bases.with_packages(store, base, spec.workload_apt, spec.python, since)
+        bases.with_packages(store, base, spec.workload_apt, since)
     return base
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Submission:
     build: Build
     report: Report | None
     pushed: "Pushed | None"
@@ -37,10 +37,10 @@ def run(
     push: bool = False,
     tag: Callable[[Build], str] | None = None,
     **options: Any,
-) -> Outcome:
+) -> Submission:
     """Build with `options`, check, and push if no check failed: as a rev, or under what `tag` gives."""
 
-    def attempt() -> Outcome:
+    def attempt() -> Submission:
         if push:
             from jaxstack.api import publishing
 
@@ -55,8 +55,8 @@ def run(
                 if not push or (report and not report.ok):
                     raise _NotPushedError
         except _NotPushedError:
-            return Outcome(build, report, None)
-        return Outcome(build, report, publishing.push(publisher, project.matrix, stack, build, tag))
+            return Submission(build, report, None)
+        return Submission(build, report, publishing.push(publisher, project.matrix, stack, build, tag))
 
     with project.working():
         for _ in range(MAX_RESTARTS):

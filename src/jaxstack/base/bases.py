@@ -38,7 +38,7 @@ def get(store: Store, spec: ImageSpec, since: float = 0) -> Base:
     return _kept(store, key(spec), since, lambda: _with_python(store, _system(store, spec, since), spec))
 
 
-def with_packages(store: Store, base: Base, packages: Sequence[str], python: str, since: float = 0) -> Base:
+def with_packages(store: Store, base: Base, packages: Sequence[str], since: float = 0) -> Base:
     """The base with one more layer, or the base itself if it has those Debian packages."""
     installed = base.debian_packages if packages else {}
     have = {*installed, *(f"{name}={version}" for name, version in installed.items())}
@@ -81,7 +81,7 @@ def _system(store: Store, spec: ImageSpec, since: float) -> Base:
 
     if spec.base.image:
         pulled = _kept(store, key_of(spec.base.image, str(spec.platform), spec.python), since, pull)
-        return with_packages(store, pulled, spec.apt, spec.python, since)
+        return with_packages(store, pulled, spec.apt, since)
     return _kept(store, key_of(spec.base.debian, str(spec.platform), spec.apt), since, bootstrap)
 
 

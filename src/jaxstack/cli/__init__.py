@@ -23,7 +23,7 @@ from jaxstack.host import progress
     type=click.Path(path_type=Path),
     default="stacks.yaml",
     show_default=True,
-    help="The matrix. images/ lies beside it.",
+    help="The matrix. images/ is beside it.",
 )
 @click.version_option(__version__, prog_name="jaxstack")
 def jaxstack(file: Path) -> None:

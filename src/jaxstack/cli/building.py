@@ -22,7 +22,7 @@ def _show(stack: "Stack", report: "Report") -> None:
 @click.option("--engine", type=click.Choice(["auto", "direct", "docker"]), default="auto", show_default=True)
 @click.option("--locked", is_flag=True, help="Fail if a lock is missing or stale.")
 @click.option("--no-test", is_flag=True, help="Leave out the checks.")
-@click.option("--refresh-base", is_flag=True, help="Make the base anew, with today's Debian packages.")
+@click.option("--refresh-base", is_flag=True, help="Make the base again, with today's Debian packages.")
 @click.option("--push", is_flag=True, help="Push as well, uploading while the rest is made and checked.")
 @common.registry_option
 @click.option("--no-registry", is_flag=True, help="Reuse nothing from the registry.")

@@ -28,7 +28,7 @@ def build(spec: ImageSpec, base: Base, store: Store) -> Image:
 
 def system_of(spec: ImageSpec, base: Base, store: Store) -> Base:
     """The base with the spec's further Debian packages and its tools."""
-    return tools.added(store, bases.with_packages(store, base, spec.workload_apt, spec.python), spec)
+    return tools.added(store, bases.with_packages(store, base, spec.workload_apt), spec)
 
 
 def installed(spec: ImageSpec, base: Base, store: Store) -> Image:

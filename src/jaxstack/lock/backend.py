@@ -20,7 +20,7 @@ from jaxstack.lock.inputs import Inputs, LocalProject
 from jaxstack.lock.pyproject import Pyproject
 from jaxstack.matrix import Stack
 from jaxstack.source import packages
-from jaxstack.source.packages import Package
+from jaxstack.source.packages import LocalPackage
 
 _DEFAULT_BACKEND = ["setuptools>=40.8.0"]  # PEP 517's choice for a project that names none
 
@@ -83,7 +83,7 @@ def with_versions(cache: Cache, stack: Stack, inputs: Inputs) -> Inputs:
     return replace(inputs, projects=projects)
 
 
-def _digest(package: Package, read: list[str]) -> str:
+def _digest(package: LocalPackage, read: list[str]) -> str:
     """Of the files that were read, and of the names in the folders that were listed."""
     wanted = {*read, package.path, *(f"{package.path}/{name}" for name in packages.PROJECT_FILES)}
     names = [file.path for file in package.files if not file.path.endswith("/stacks.yaml")]
@@ -93,7 +93,7 @@ def _digest(package: Package, read: list[str]) -> str:
     )
 
 
-def _run(cache: Cache, inputs: Inputs, package: Package, path: str) -> _Answer:
+def _run(cache: Cache, inputs: Inputs, package: LocalPackage, path: str) -> _Answer:
     from jaxstack.index.client import Index
     from jaxstack.lock import resolvers
 

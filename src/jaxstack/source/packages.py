@@ -26,7 +26,7 @@ _LEFT_BY_BUILDS = (
 
 
 @dataclass(frozen=True)
-class Package:
+class LocalPackage:
     files: tuple[File, ...]
     path: str
     """The project's folder, or its archive, among the files."""
@@ -48,14 +48,14 @@ class Package:
         return folder / self.path
 
 
-def of(cache: Cache, stack: Stack, path: str, name: str) -> Package:
+def of(cache: Cache, stack: Stack, path: str, name: str) -> LocalPackage:
     """The package at `path` from the matrix's folder, with its files under `name`/."""
     start = Path(os.path.normpath(stack.root / path))
     where, named = stack.where("packages"), {str(start), *copying.named_paths(stack)}
     if start.is_file():
         selector = Selector(cache, stack.root, where, named)
         selector.take(start, f"{name}/{start.name}")
-        return Package(selector.selection(f"package {path}").files, f"{name}/{start.name}")
+        return LocalPackage(selector.selection(f"package {path}").files, f"{name}/{start.name}")
 
     start = start.resolve()
     settings = "\n".join(
@@ -79,4 +79,4 @@ def of(cache: Cache, stack: Stack, path: str, name: str) -> Package:
     for source in (start, *outside):
         selector.take(source, inside(source))
     selection = selector.selection(f"package {path}")
-    return Package(selection.files, inside(start), selection.left_out, repository, revision)
+    return LocalPackage(selection.files, inside(start), selection.left_out, repository, revision)

@@ -19,7 +19,7 @@ from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import BaseChoice
 from jaxstack.source.files import File
-from jaxstack.source.packages import Package
+from jaxstack.source.packages import LocalPackage
 from jaxstack.spec import contents, own
 
 TEMPLATE = "Dockerfile.j2"
@@ -51,7 +51,7 @@ class ImageSpec:
     """The packages by who shares them: every device of this jax, this device, this workload."""
     files: tuple[File, ...]
     copied: tuple[File, ...]
-    projects: Mapping[str, Package]
+    projects: Mapping[str, LocalPackage]
     """The source of each package that is locked to a local path."""
     path: tuple[str, ...]
     """The folders that come before the base's on PATH. `env` has them already."""

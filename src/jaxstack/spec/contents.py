@@ -13,20 +13,20 @@ from jaxstack.matrix.stack import GENERATED, STAGED
 from jaxstack.source import copying, packages
 from jaxstack.source.copying import workdir
 from jaxstack.source.files import File
-from jaxstack.source.packages import Package
+from jaxstack.source.packages import LocalPackage
 from jaxstack.source.selection import Selector
 
-__all__ = ["Contents", "context", "of", "unhashed", "workdir"]
+__all__ = ["UserFiles", "context", "of", "unhashed", "workdir"]
 
 
 @dataclass(frozen=True)
-class Contents:
+class UserFiles:
     copied: tuple[File, ...]
-    packages: dict[str, Package]
+    packages: dict[str, LocalPackage]
     left_out: tuple[str, ...]
 
 
-def of(stack: Stack, locks: Locks) -> Contents:
+def of(stack: Stack, locks: Locks) -> UserFiles:
     cache = Cache.from_environment()
     copied = copying.copied(cache, stack)
     installed = locks.parent.pins if locks.parent and stack.is_on_published else {}
@@ -36,12 +36,12 @@ def of(stack: Stack, locks: Locks) -> Contents:
         if isinstance(pin.origin, Local) and locks.has_current_packages and pin != installed.get(pin.name)
     }
     left_out = {*copied.left_out, *(path for package in local.values() for path in package.left_out)}
-    return Contents(
+    return UserFiles(
         copied.files, local, tuple(sorted(os.path.relpath(path, stack.root) for path in left_out))
     )
 
 
-def unhashed(lock: Lock, local: Mapping[str, Package]) -> list[str]:
+def unhashed(lock: Lock, local: Mapping[str, LocalPackage]) -> list[str]:
     """What a plain `docker build` installs one by one, as pip cannot check a hash for it."""
     commits = [pin.requirement for pin in lock.pins.values() if isinstance(pin.origin, Git)]
     return [*commits, *(f"./{package.path}" for package in local.values())]

@@ -10,18 +10,20 @@ from pathlib import Path
 
 from jaxstack import runtime
 from jaxstack.base import bases
-from jaxstack.cache import key_of
+from jaxstack.cache import Table, key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, platforms, process, progress, shipped
-from jaxstack.lock import backend
+from jaxstack.lock import backend, format
 from jaxstack.lock.artifacts import Artifact
-from jaxstack.lock.format import Pin
+from jaxstack.lock.format import Lock, Pin
+from jaxstack.lock.inputs import Inputs
 from jaxstack.lock.origins import Git, Local, subdirectory
 from jaxstack.oci.model import EPOCH
 from jaxstack.runtime import Job, Mount
-from jaxstack.source.packages import Package
+from jaxstack.source.packages import LocalPackage
 from jaxstack.wheels.supply import Supply, Wheel
 
+_TOOLS = Table("build-tools", str)
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".pyx", ".f90"}
 
 
@@ -52,7 +54,7 @@ def _built(supply: Supply, pin: Pin, archive: Artifact | None) -> Artifact:
 
 
 def _obtain(
-    supply: Supply, pin: Pin, archive: Artifact | None, package: Package | None, folder: Path
+    supply: Supply, pin: Pin, archive: Artifact | None, package: LocalPackage | None, folder: Path
 ) -> Path:
     """The project's folder, or a local wheel, somewhere under `folder`."""
     folder.mkdir()
@@ -100,9 +102,9 @@ def _build(supply: Supply, pin: Pin, project: Path, scratch: Path) -> Path:
     has_native_code = any(path.suffix in _COMPILED for path in project.rglob("*"))
     if spec.platform != platforms.native() and not has_native_code:
         supply = Supply(store, replace(spec, platform=platforms.native()))
-    builder = bases.with_packages(store, bases.get(store, supply.spec), spec.workload_apt, spec.python)
+    builder = bases.with_packages(store, bases.get(store, supply.spec), spec.workload_apt)
     if has_native_code:
-        builder = bases.with_packages(store, builder, ["build-essential"], spec.python)
+        builder = bases.with_packages(store, builder, ["build-essential"])
     requires = backend.build_requirements(project)
     env = spec.environment(builder.image.env)
     del env["VIRTUAL_ENV"]  # There is no venv yet.
@@ -137,19 +139,28 @@ _TRUST_ANY_CHECKOUT = {
 
 def _tools(supply: Supply, requires: list[str], folder: Path) -> Path:
     """The backend's wheels, as of the lock's date. They are fetched here, so no login enters the build."""
-    from jaxstack.lock import resolvers
-    from jaxstack.lock.inputs import Inputs
+    spec, cache = supply.spec, supply.store.cache
+    wanted = (*requires, "build", "pip")
 
-    spec = supply.spec
-    inputs = Inputs(
-        folder,
+    def resolve() -> str:
+        from jaxstack.lock import resolvers
+
+        inputs = Inputs(folder, spec.python, spec.platform, spec.lock.as_of, wanted, dates=spec.lock.dates)
+        return Lock(
+            resolvers.resolve(cache, supply.downloads.index, replace(inputs, sources=spec.sources))
+        ).bare()
+
+    # They are resolved once, and not for each edit of a local package.
+    key = key_of(
+        wanted,
         spec.python,
-        spec.platform,
+        str(spec.platform),
         spec.lock.as_of,
-        (*requires, "build", "pip"),
-        dates=spec.lock.dates,
+        spec.lock.dates,
+        spec.lock.settings,
+        spec.lock.bare(),
     )
-    pins = resolvers.resolve(supply.downloads.cache, supply.downloads.index, inputs)
+    pins = format.parse(cache.get_or_make(_TOOLS, key, resolve), "the build tools").pins
     folder.mkdir()
     for each in wheels(supply, pins.values()):
         (folder / each.artifact.filename).hardlink_to(supply.fetch(each))
