@@ -38,6 +38,18 @@ def having(empty, layer):
     return install
 
 
+def test_a_module_that_shares_its_name_with_its_class_is_still_a_module(having, layer):
+    files = {
+        "bio/__init__.py": "from bio.Writer import Writer",
+        "bio/Writer.py": "class Writer: pass\nSelect = 1",
+    }
+    package(layer, "bio==1", files)
+    report = having("def f():\n  from bio.Writer import Select", requires=("jax", "bio")).check(
+        "removed-apis"
+    )
+    assert report.status == "pass"
+
+
 @pytest.mark.parametrize(
     ("code", "message"),
     [

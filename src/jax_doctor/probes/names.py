@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import sys
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -38,6 +39,9 @@ def _resolve(name: str) -> tuple[str, Any]:
     module, target = _resolve(parent)
     if type(target) is Problem:
         return module, target
+    # A package may export a class under the name of the module that defines it.
+    if part in getattr(sys.modules.get(parent), "__dict__", ()):
+        target = sys.modules[parent]
     # Objects other than modules and classes may get their attributes at run time.
     if not issubclass(type(target), (ModuleType, type)) or part.startswith("__"):
         return module, _UNKNOWN

@@ -15,7 +15,14 @@ _IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory")
 
 def top_of(folder: Path) -> Path | None:
     """The top of the work tree that holds `folder`."""
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    return next((each for each in (folder, *folder.parents) if is_top(each)), None)
+
+
+def is_top(folder: Path) -> bool:
+    """A submodule that was copied out of its repository has a .git file that leads nowhere."""
+    if (path := folder / ".git").is_file():
+        path = folder / os.fsdecode(path.read_bytes()).removeprefix("gitdir:").strip()
+    return (path / "HEAD").exists()
 
 
 def ignored(folder: Path) -> set[str]:

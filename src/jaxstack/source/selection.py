@@ -130,7 +130,8 @@ class Selector:
             return
         if "oci-layout" in entries and folder not in self.named and outputs.is_exported_layout(Path(folder)):
             return
-        if ".git" in entries and not (ignored is not None and Path(folder).resolve() == entered[-1]):
+        is_top = ".git" in entries and git.is_top(Path(folder))
+        if is_top and (ignored is None or Path(folder).resolve() != entered[-1]):
             real = Path(folder).resolve()
             ignored = self._as_under(Path(folder), real, git.ignored(real))
         elif ignored is None and ".gitignore" in entries:
