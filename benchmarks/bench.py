@@ -7,6 +7,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -164,7 +165,10 @@ class Bench:
     def staged(self, folder, stack):
         project = folder.open()
         built = project.built(project.matrix.one(stack))
-        base, wheels = bases.cached(project.store, built.spec), self.top / f"wheels-{built.spec.digest[:12]}"
+        base, wheels = (
+            bases.cached(project.store, built.spec),
+            Path(tempfile.mkdtemp(dir=self.top)) / "wheels",
+        )
         index = self._running.enter_context(closing(Index(wheels, forward=True)))
         index.fault = _send_file
         with mock.patch.dict(os.environ, folder.env, clear=True):

@@ -11,7 +11,6 @@ from jaxstack.api import registries
 from jaxstack.api.project import Project
 from jaxstack.errors import JaxstackError
 from jaxstack.host import process, progress
-from jaxstack.lock import update
 from jaxstack.matrix import Stack
 from jaxstack.publish import xpk
 from jaxstack.wheels.supply import Supply
@@ -29,6 +28,8 @@ def plan(project: Project, stack: Stack, arguments: Sequence[str], *, preflight:
 
 
 def _has_pathwaysutils(project: Project, stack: Stack) -> bool:
+    from jaxstack.lock import update  # It imports pip, which most submissions do not need.
+
     is_named = any("pathwaysutils" in line for line in (*stack.packages, *stack.run))
     return is_named or "pathwaysutils" in update.current(project.cache, stack).pins
 
@@ -48,6 +49,8 @@ def _has_gcloud(project: Project, stack: Stack) -> bool:
 
 def _chips(project: Project, stack: Stack) -> list[str]:
     """Have jax-doctor read the table in jax's wheel, which spares building or fetching the image."""
+    from jaxstack.lock import update
+
     supply = Supply(project.store, project.spec(stack))
     with suppress(JaxstackError, KeyError, zipfile.BadZipFile), project.cache.scratch() as scratch:
         # A TPU stack may have no lock on this machine. Its cpu twin has the same jax.
