@@ -7,7 +7,6 @@ from functools import cached_property
 import yaml
 from uv import find_uv_bin
 
-from benchmarks.bench import shell
 from jax_doctor.bundle import bundle
 from support.project import Folder
 
@@ -92,8 +91,19 @@ class Workload:
         self.folder.run("push", self.stack, f"--registry={self.bench.repository}")
         self.buildx("published")
         copy = f"{self.folder.root}.published"
-        shell(f"cp -al registry/data {copy}", cwd=self.bench.top)
+        _copy_registry(self.bench.top / "registry/data", copy)
         return copy
 
     def reset_registry(self):
-        shell(f"rm -r registry/data; cp -al {self._published} registry/data", cwd=self.bench.top)
+        published, data = self._published, self.bench.top / "registry/data"
+        shutil.rmtree(data)
+        _copy_registry(published, data)
+
+
+def _copy_registry(source, target):
+    """Only blobs are linked: the registry rewrites a tag's file in place, which would change both copies."""
+
+    def copy(old, new):
+        return os.link(old, new) if old.endswith("/data") else shutil.copy2(old, new)
+
+    shutil.copytree(source, target, copy_function=copy)
