@@ -85,6 +85,7 @@ def pin(bench, name):
     def before(empty):
         app.reset_registry()
         empty(bench)
+        changed.edit()
 
     ours, theirs = medians(
         bench.runs,

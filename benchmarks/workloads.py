@@ -31,8 +31,10 @@ class Workload:
         self.folder = Folder(shutil.copytree(origin.root, bench.top / f"{name}-{label}"), bench.cache)
         self.folder.env = origin.env
         self._matrix = yaml.safe_load((origin.root / "stacks.yaml").read_text()) | matrix
-        self.settings = self._matrix.setdefault("workloads", {}).setdefault(name, {"stacks": [stack]})
-        self.stack = stack if stack.endswith(f"-{name}") else f"{stack}-{name}"
+        workloads = self._matrix.setdefault("workloads", {})
+        self.stack = stack if name in workloads else f"{stack}-{name}"
+        self.settings = workloads.setdefault(name, {"stacks": [stack]})
+        self._submitted = set()
         self.set(copy={"src": "/app/src"}, checks=[])
         self.edit()
 
@@ -53,7 +55,9 @@ class Workload:
         machine = "h100-80gb-8" if "cuda" in self.stack else "n2-standard-32-1"
         env = self.subject.index_settings | ({"JAXSTACK_CACHE": str(cache)} if cache else {})
         arguments = [self.stack, "--print", f"--registry={self.bench.repository}", *XPK, machine]
-        return self.folder.run("submit", *arguments, env=env)
+        command = self.folder.run("submit", *arguments, env=env).stdout
+        assert command not in self._submitted, "the edit did not reach the image"
+        self._submitted.add(command)
 
     @cached_property
     def _context(self):
