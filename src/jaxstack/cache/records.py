@@ -8,14 +8,14 @@ import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
+from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+
+class Text(bytes):
+    """UTF-8 that a record holds as a JSON string."""
 
 
 def key_of(*parts: object) -> str:
@@ -37,18 +37,17 @@ class Table(Generic[T]):
     """The digest of what a record describes. If given, a record from the registry is believed only when
     its image's own configuration pairs the record's key with that digest."""
 
-    @cached_property
-    def _adapter(self) -> "TypeAdapter[T]":
-        from pydantic import TypeAdapter
-
-        return TypeAdapter(self.type)
-
+    # The standard library writes the JSON, as its escapes can hold a file name that is not UTF-8.
     def encode(self, record: T) -> bytes:
-        return self._adapter.dump_json(record)
+        import msgspec
+
+        return json.dumps(msgspec.to_builtins(record, enc_hook=Text.decode), separators=(",", ":")).encode()
 
     def decode(self, text: bytes) -> T | None:
+        import msgspec
+
         with suppress(ValueError):
-            return self._adapter.validate_json(text)
+            return msgspec.convert(json.loads(text), self.type, dec_hook=lambda _, text: Text(text, "utf-8"))
         return None
 
 

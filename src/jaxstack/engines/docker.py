@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from jaxstack.base.model import Base
+from jaxstack.cache.records import Text
 from jaxstack.engines import direct
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import parallel, progress
@@ -123,4 +124,4 @@ def _save(
             return layer_from_tar(store, compression, plain)
 
     with parallel.Pool(parallel.CORES) as pool:
-        return Image(config, tuple(pool.each(layer, zip(manifest["Layers"], diff_ids, strict=True))))
+        return Image(Text(config), tuple(pool.each(layer, zip(manifest["Layers"], diff_ids, strict=True))))

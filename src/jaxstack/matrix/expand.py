@@ -132,7 +132,7 @@ def _of_workload(source: Document, parent: Stack, name: str, workload: schema.Wo
         as_of=workload.as_of or parent.as_of,
         apt=parent.apt,
         workload_apt=tuple(sorted(set(stack.apt) - set(parent.apt))),
-        copy=workload.copy_,
+        copy=dict(workload.copy),
         workdir=workload.workdir,
         checks=tuple(workload.checks),
         check_timeout=workload.check_timeout,
@@ -168,7 +168,6 @@ def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str)
                 f"{waiver.where}: `{waiver.check}` cannot be waived, as {stack.name} must pass it to be "
                 "published."
             )
-    written = [type(settings).model_fields[name].alias or name for name in settings.model_fields_set]
     return replace(
         stack,
         python=settings.python or stack.python,
@@ -191,5 +190,5 @@ def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str)
         entrypoint=stack.entrypoint if settings.entrypoint is None else tuple(settings.entrypoint),
         waivers=(*stack.waivers, *waivers),
         run=(*stack.run, *settings.run),
-        places={**stack.places, **{key: source.where(*keys, key) for key in written}},
+        places={**stack.places, **{key: source.where(*keys, key) for key in settings.written}},
     )

@@ -14,6 +14,7 @@ from jaxstack.errors import suggest
 ANY_DATE = "any"
 """In `dates`: take this package's files whatever their upload time, or if they have none."""
 
+_YES, _NO = ("true", "yes", "on", "t", "y", "1"), ("false", "no", "off", "f", "n", "0")
 _MIDNIGHT = r"([T ]0?0:00(:00(\.0+)?)? ?(Z|UTC|\+00:?00)?)?"
 
 
@@ -33,6 +34,19 @@ def matching(what: str, pattern: str) -> Callable[[str], str]:
         return text
 
     return check
+
+
+def truth(text: str) -> bool:
+    words = {**dict.fromkeys(_YES, True), **dict.fromkeys(_NO, False)}
+    if (word := text.strip().lower()) not in words:
+        raise ValueError(f"`{text}` is neither true nor false.")
+    return words[word]
+
+
+def seconds(text: str) -> int:
+    if not (match := re.fullmatch(r"\+?([0-9]+(_[0-9]+)*)(\.0+)?", text.strip())) or not int(match[1]):
+        raise ValueError(f"`{text}` is not a whole number of seconds above 0.")
+    return int(match[1])
 
 
 def version(text: str) -> str:

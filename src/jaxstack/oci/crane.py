@@ -12,6 +12,7 @@ from pathlib import Path
 
 from jaxstack import conda
 from jaxstack.cache import Cache
+from jaxstack.cache.records import Text
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, process
 from jaxstack.oci import refusals
@@ -58,7 +59,7 @@ class Crane:
                     store.adopt(blob, each["digest"])
                 kind = {"gzip": GZIP, "zstd": ZSTD}.get(each["mediaType"][-4:], TAR)
                 layers.append(Layer(each["digest"], diff_id, each["size"], kind))
-        image = Image(config, tuple(layers))
+        image = Image(Text(config), tuple(layers))
         if f"linux/{image.arch}" != platform:
             raise JaxstackError(f"{reference} is an image for linux/{image.arch}, not {platform}.")
         return image

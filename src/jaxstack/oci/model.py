@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from jaxstack.cache.records import Text
+
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 CONFIG = "application/vnd.oci.image.config.v1+json"
@@ -25,8 +27,8 @@ def digest_of(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def canonical(document: object) -> bytes:
-    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
+def canonical(document: object) -> Text:
+    return Text(json.dumps(document, sort_keys=True, separators=(",", ":")), "utf-8")
 
 
 def descriptor(media_type: str, content: bytes) -> dict[str, Any]:
@@ -50,7 +52,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Image:
-    config: bytes
+    config: Text
     layers: tuple[Layer, ...] = ()
 
     @classmethod
@@ -101,7 +103,7 @@ class Image:
 
     def states(self, key: str, digest: str) -> bool:
         """Whether the image's history says that the layer with this digest was made from `key`."""
-        return f'"{key} gave {digest}"'.encode() in self.config
+        return f'"{key} gave {digest}"' in self.config.decode()
 
     def with_layers(self, layers: Iterable[Layer]) -> Self:
         added = tuple(layers)

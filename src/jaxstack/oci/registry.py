@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urljoin
 
+from jaxstack.cache.records import Text
 from jaxstack.host import parallel
 from jaxstack.oci import refusals
 from jaxstack.oci.crane import Crane
@@ -117,7 +118,7 @@ class Repository:
     def labels(self, reference: str) -> dict[str, str]:
         config = json.loads(self._required(reference)).get("config")
         content = config and self.read(config["digest"])
-        return Image(content).labels if content else {}
+        return Image(Text(content)).labels if content else {}
 
     def has_blob(self, digest: str) -> bool:
         return self._get(f"blobs/{digest}", "HEAD").status != 404

@@ -3,7 +3,6 @@
 # Paths are plain strings here, as this runs for each of a hundred thousand files.
 # ruff: noqa: PTH101, PTH102, PTH108, PTH123, PTH211
 
-import json
 import os
 import posixpath
 import shutil
@@ -29,8 +28,7 @@ Altered = dict[str, tuple[int, int, int]]
 @dataclass(frozen=True)
 class _Unpacked:
     fingerprint: str
-    altered: str
-    """As JSON, whose escapes can hold a file name that is not UTF-8."""
+    altered: Altered
 
 
 _UNPACKED = Table("unpacked", _Unpacked)
@@ -58,7 +56,7 @@ def altered(store: Store, layers: Sequence[Layer]) -> Altered:
     for folder in (folder_of(store, layer) for layer in layers):
         found = {path: kept for path, kept in found.items() if not os.path.lexists(f"{folder}/{path}")}
         record = store.cache.get(_UNPACKED, folder.name)
-        found |= json.loads(record.altered) if record else {}
+        found |= record.altered if record else {}
     return found
 
 
@@ -95,7 +93,7 @@ def _unpack(store: Store, layer: Layer) -> int:
             (scratch / "new").mkdir()
             (scratch / "new").chmod(0o755)
             with store.tar(layer) as archive:
-                changed = json.dumps(_extract(archive, str(scratch / "new")))
+                changed = _extract(archive, str(scratch / "new"))
             record = store.cache.put(
                 _UNPACKED, folder.name, _Unpacked(_fingerprint(scratch / "new"), changed)
             )

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from jaxstack.cache import Table
+from jaxstack.cache.records import Text
 from jaxstack.host import parallel
 from jaxstack.oci.model import Image, digest_of
 from jaxstack.oci.refusals import Cause, RegistryError
@@ -58,7 +59,7 @@ class Source:
 
     @cached_property
     def _image(self) -> Image:
-        return Image(self.repository.read(json.loads(self.manifest)["config"]["digest"]) or b"")
+        return Image(Text(self.repository.read(json.loads(self.manifest)["config"]["digest"]) or b""))
 
     @cached_property
     def _layers(self) -> set[tuple[str, str, int, str]]:

@@ -85,7 +85,7 @@ def add(
     file = schema.validate(document.read(matrix.path))
     entry: dict[str, Any] = {}
     supported = _devices(downloads.index, release, devices or file.devices, exactly=bool(devices))
-    if supported != file.devices:
+    if supported != list(file.devices):
         entry["devices"] = supported
     python = file.python or Stack.python
     if not release.runs_on(python):
