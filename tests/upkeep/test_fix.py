@@ -4,15 +4,18 @@ import os
 import shlex
 import subprocess
 import sys
+from datetime import date
 
 import pytest
+from packaging.version import Version
 from uv import find_uv_bin
 
 from jax_doctor.results import Report, Result
 from jaxstack import runtime
 from jaxstack.api import upkeep
 from jaxstack.checks import suite
-from jaxstack.search import halving
+from jaxstack.lock import releases
+from jaxstack.search import halving, repair
 from support.project import TINY, Folder
 
 STACK = "jax1.0.0-cpu-w"
@@ -71,6 +74,34 @@ def test_where_only_another_jax_helps_it_is_offered_and_nothing_changes(fix, tin
     before = snapshot(tiny.root)
     result = fix()
     assert (result.status, result.other_jax, snapshot(tiny.root)) == ("failed", "1.1.0", before)
+
+
+def test_a_check_that_no_longer_runs_is_not_mended():
+    failed = [Result("a", "fail", ""), Result("b", "fail", "")]
+
+    def left(**statuses):
+        report = Report(tuple(Result(name, status, "") for name, status in statuses.items()))
+        return sorted(each.name for each in repair.failures_in(report, failed))
+
+    assert left(a="unverified") == left(a="fail", b="unverified") == ["a", "b"]
+    assert left(a="pass", b="unverified") == []
+
+
+@pytest.mark.parametrize(
+    ("culprits", "expected"),
+    [(("lib",), ["lib 3", "jax 1"]), (("tool", "lib"), ["lib 3", "tool 1"])],
+)
+def test_the_two_sides_of_a_fault_first_move_one_release_towards_each_other(culprits, expected, monkeypatch):
+    years = {"lib": 2020, "jax": 2022, "tool": 2023}
+    monkeypatch.setattr(
+        releases,
+        "published",
+        lambda _, name: {Version(str(n)): date(years[name], n, 1) for n in range(1, 5)},
+    )
+    tried = []
+    start = repair.State(repair.Repair(), dict.fromkeys(years, "2"), (Result("a", "fail", "", culprits),))
+    repair.Search(None, lambda change, _: tried.append(str(change)), date(2022, 6, 1), True).run(start)
+    assert tried[:2] == expected
 
 
 @pytest.mark.parametrize("first", [0, 1, 5, 19, 20])

@@ -55,7 +55,7 @@ class EnvironmentFix:
 def fix(cache: Cache, interpreter: str) -> EnvironmentFix:
     with cache.scratch() as scratch:
         environment = _Environment(cache, interpreter, scratch)
-        start = State(Repair(), environment.versions, environment.failures(interpreter))
+        start = State(Repair(), environment.versions, repairs.failures_in(environment.report(interpreter)))
         if not start.failures:
             return EnvironmentFix("sound")
         progress.say(f"it fails {', '.join(failure.name for failure in start.failures)}")
@@ -108,15 +108,14 @@ class _Environment:
         days = sorted(each for name, each in self._days.items() if name not in JAX_FAMILY)
         return days[len(days) * 3 // 4] if days else releases.today()
 
-    def failures(self, python: str | Path, only: Sequence[str] = ()) -> tuple[Result, ...]:
+    def report(self, python: str | Path, only: Sequence[str] = ()) -> Report:
         command = [python, self.scratch / "jax-doctor", "--json", *(f"--only={name}" for name in only)]
         env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
         outcome = process.capture(command, cwd=self.scratch, env=env)
         try:
-            report = Report.from_dict(json.loads(outcome.stdout))
+            return Report.from_dict(json.loads(outcome.stdout))
         except (ValueError, KeyError):
             raise JaxstackError(f"jax-doctor gave no report:\n{process.tail(outcome.stderr, 8)}") from None
-        return tuple(check for check in report.checks if check.status == "fail")
 
     def attempt(self, repair: Repair, earlier: State) -> State | None:
         if repair.apt:
@@ -130,9 +129,9 @@ class _Environment:
             return None
         # The checks that failed are quick to run, and usually fail again.
         names = [failure.name for failure in earlier.failures]
-        failures = self.failures(python, names)
+        failures = repairs.failures_in(self.report(python, names), earlier.failures)
         if len(failures) < len(names):
-            failures = self.failures(python)
+            failures = repairs.failures_in(self.report(python), earlier.failures)
         return State(repair, {**self.versions, **{pin.name: pin.version for pin in moved}}, failures)
 
     def _resolved(self, repair: Repair) -> tuple[Inputs, Mapping[str, Pin]]:

@@ -50,7 +50,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
     index = artifacts.downloads_for(cache, locks.inputs).index
     editor = _Editor(matrix, stack, locks, index, before)
 
-    def attempt(repair: Repair, _: State) -> State | None:
+    def attempt(repair: Repair, earlier: State) -> State | None:
         # A newer release may need newer dependencies, which only a later `as_of` lets in.
         for widely in (False, True):
             draft = matrices.parse(matrix.path, content := editor.text(repair, widely=widely)[0]).stacks[
@@ -60,7 +60,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
                 break
             with quietly():
                 try:
-                    state = _checked(trials, draft, update.current(cache, draft), repair)
+                    state = _checked(trials, draft, update.current(cache, draft), repair, earlier.failures)
                 except JaxstackError:
                     continue
             editor.chosen[str(repair)] = widely
@@ -70,7 +70,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
     jax_day = releases.published(index).get(Version(stack.jax)) or date.fromisoformat(locks.as_of)
     found = repairs.Search(index, attempt, jax_day, moves_jax=False).run(start)
     if found.failures:
-        other = None if locks.inputs.locks else _other_jax(trials, index, stack)
+        other = None if locks.inputs.locks else _other_jax(trials, index, stack, start.failures)
         return StackFix("failed", failures=start.failures, other_jax=other), None
     after, edits = editor.text(found.repair, widely=editor.chosen[str(found.repair)])
     relocked: dict[str, Locks | None] = {}
@@ -83,9 +83,11 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
     return StackFix("fixed", edits, moved), Proposal(before, after, relocked)
 
 
-def _checked(trials: Trials, stack: Stack, locks: Locks, repair: Repair) -> State:
+def _checked(
+    trials: Trials, stack: Stack, locks: Locks, repair: Repair, earlier: Sequence[Result] = ()
+) -> State:
     report = trials.check(trials.build(stack, locks))
-    failures = tuple(check for check in report.checks if check.status == "fail")
+    failures = repairs.failures_in(report, earlier)
     if not failures and (names := unproven(stack, report)):
         raise JaxstackError(
             f"{stack.name} cannot be checked on this machine: {', '.join(names)} did not run."
@@ -93,7 +95,7 @@ def _checked(trials: Trials, stack: Stack, locks: Locks, repair: Repair) -> Stat
     return State(repair, {name: pin.version for name, pin in locks.pins.items() if pin.version}, failures)
 
 
-def _other_jax(trials: Trials, index: Index, stack: Stack) -> str | None:
+def _other_jax(trials: Trials, index: Index, stack: Stack, failures: Sequence[Result]) -> str | None:
     sides = (repairs.neighbours(index, "jax", stack.jax, newer=newer) for newer in (False, True))
     nearest = [str(version) for pair in zip_longest(*sides) for version in pair if version]
     for jax in nearest[:OTHER_RELEASES]:
@@ -106,9 +108,8 @@ def _other_jax(trials: Trials, index: Index, stack: Stack) -> str | None:
         assert draft
         try:
             with quietly():
-                passes = not _checked(
-                    trials, draft, update.current(trials.store.cache, draft, afresh=True), Repair()
-                ).failures
+                locks = update.current(trials.store.cache, draft, afresh=True)
+                passes = not _checked(trials, draft, locks, Repair(), failures).failures
         except JaxstackError:
             passes = False
         progress.say(f"  jax {jax}: {'passes' if passes else 'fails'}")

@@ -6,7 +6,7 @@ from datetime import date
 
 from packaging.version import Version
 
-from jax_doctor.results import Result
+from jax_doctor.results import Report, Result
 from jaxstack.host import progress
 from jaxstack.index.client import Index
 from jaxstack.lock import releases
@@ -70,29 +70,38 @@ class Search:
             )
         if any(failure.name == "requirements" for failure in state.failures):
             yield self._better(state, repair)
-        suspects = [name for name in state.culprits if name not in JAX_FAMILY][:MAX_CULPRITS]
-        suspects = [
-            name for name in (*suspects, *(["jax"] if self.moves_jax else [])) if name in state.versions
-        ]
-        days = {name: self._day(name, state.versions[name]) for name in suspects}
-        # The package whose upload date is furthest from the others' is the likeliest to be out of step.
-        if self.moves_jax:
-            suspects.sort(key=lambda name: -abs(days[name] - self.era).days // 90)
-        for name in suspects:
-            yield self._moved(state, name, newer=days[name] < self.era)
+        moves = self._moves(state)
+        for reach in (1, None):  # One release on, for each of them, is a smaller change than many for one.
+            for name, newer in moves.items():
+                yield self._moved(state, name, newer=newer, reach=reach)
         if "jax" in state.versions and not repair.as_of:
             day = min(self._day("jax", state.versions["jax"]) + releases.SETTLING, releases.today())
             yield self._better(state, replace(repair, as_of=day.isoformat()))
-        for name in suspects:
-            yield self._moved(state, name, newer=days[name] >= self.era)
+        for reach in (1, None):
+            for name, newer in moves.items():
+                yield self._moved(state, name, newer=not newer, reach=reach)
 
-    def _moved(self, state: State, name: str, *, newer: bool) -> State | None:
+    def _moves(self, state: State) -> dict[str, bool]:
+        """The packages to move, the likeliest first, and whether each should become newer.
+
+        A fault lies between the first two of the culprits and jax, so each moves towards the other's date.
+        """
+        names = [name for name in state.culprits if name not in JAX_FAMILY][:MAX_CULPRITS]
+        days = {
+            name: self._day(name, state.versions[name]) for name in (*names, "jax") if name in state.versions
+        }
+        pair, rest = list(days)[:2], list(days)[2:]
+        aims = {name: next((days[other] for other in pair if other != name), self.era) for name in days}
+        if self.moves_jax:  # Of the two, the one further from the other packages' dates is out of step.
+            pair.sort(key=lambda name: -abs(days[name] - self.era).days // 90)
+        return {name: days[name] < aims[name] for name in (*pair, *rest) if self.moves_jax or name != "jax"}
+
+    def _moved(self, state: State, name: str, *, newer: bool, reach: int | None) -> State | None:
         def at(version: Version) -> State | None:
             return self._better(state, replace(state.repair, pins={**state.repair.pins, name: str(version)}))
 
-        found = halving.nearest(
-            neighbours(self.index, name, state.versions[name], newer=newer), lambda each: bool(at(each))
-        )
+        nearby = neighbours(self.index, name, state.versions[name], newer=newer)[:reach]
+        found = halving.nearest(nearby, lambda each: bool(at(each)))
         return at(found) if found else None
 
     def _better(self, state: State, repair: Repair) -> State | None:
@@ -110,6 +119,14 @@ class Search:
 
     def _day(self, name: str, version: str) -> date:
         return releases.published(self.index, name).get(Version(version)) or self.era
+
+
+def failures_in(report: Report, earlier: Sequence[Result] = ()) -> tuple[Result, ...]:
+    """A change that only keeps the `earlier` failures' checks from running has mended none of them."""
+    statuses = {check.name: check.status for check in report.checks}
+    hidden = all(statuses.get(each.name) in ("unverified", "fail", None) for each in earlier)
+    failed = [check for check in report.checks if check.status == "fail"]
+    return (*failed, *(each for each in earlier if hidden and statuses.get(each.name) != "fail"))
 
 
 def neighbours(index: Index, name: str, version: str, *, newer: bool) -> Sequence[Version]:
