@@ -4,7 +4,6 @@ import csv
 import json
 import posixpath
 import re
-import tarfile
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -16,7 +15,7 @@ from jaxstack.base.model import MANIFEST, Base
 from jaxstack.cache import Table, key_of
 from jaxstack.engines import filelayers
 from jaxstack.errors import InputError
-from jaxstack.oci import scan
+from jaxstack.oci import scan, tarreader
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.oci.unpack import WHITEOUT
@@ -63,11 +62,10 @@ def _files_of(store: Store, image: Image, names: Collection[str]) -> list[str]:
     theirs: set[str] = set()
     others: set[str] = set()
     for layer in image.layers:
-        with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|") as entries:
-            for member in entries:
-                match = _RECORD.fullmatch(posixpath.normpath(member.name))
-                if match and (record := entries.extractfile(member)):
-                    rows = csv.reader(record.read().decode().splitlines())
+        with store.tar(layer) as archive:
+            for member in tarreader.entries(archive):
+                if match := _RECORD.fullmatch(posixpath.normpath(member.name)):
+                    rows = csv.reader(b"".join(member.content).decode().splitlines())
                     paths = {posixpath.normpath(f"{match[1]}/{row[0]}") for row in rows if row}
                     (theirs if canonicalize_name(match[2]) in names else others).update(paths)
     shared = {str(folder) for path in others for folder in PurePosixPath(path).parents} | others

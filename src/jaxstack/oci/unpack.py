@@ -1,11 +1,10 @@
 """Layers as folders that overlayfs can stack. Each is unpacked once and shared by every image."""
 
 # Paths are plain strings here, as this runs for each of a hundred thousand files.
-# ruff: noqa: PTH101, PTH102, PTH108, PTH123, PTH211
+# ruff: noqa: PTH101, PTH102, PTH108, PTH211
 
 import os
 import posixpath
-import shutil
 import stat
 import tarfile
 from collections.abc import Sequence
@@ -16,11 +15,13 @@ from typing import IO
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, progress
+from jaxstack.oci import tarreader
 from jaxstack.oci.model import Layer
-from jaxstack.oci.store import CHUNK, Store
+from jaxstack.oci.store import Store
 
 WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
+_DEVICES = (tarfile.CHRTYPE, tarfile.BLKTYPE, tarfile.FIFOTYPE)
 Altered = dict[str, tuple[int, int, int]]
 """The owner, group and mode of each file that lacks them on the host. A mode that is right already is -1."""
 
@@ -120,47 +121,56 @@ def _extract(archive: IO[bytes], root: str) -> Altered:
             os.chmod(f"{root}/{path}", 0o755)
             made.add(path)
 
-    with tarfile.open(fileobj=archive, mode="r|", bufsize=64 << 10) as source:
-        for member in source:
-            path = posixpath.normpath(member.name).lstrip("/")
-            parent, name = posixpath.split(path)
-            link = posixpath.normpath(member.linkname).lstrip("/")
-            if path.split("/")[0] == ".." or (member.islnk() and link not in files):
-                raise JaxstackError(f"a layer's entry {member.name} points outside the layer.")
-            if path == "." or member.isdev():
-                continue
-            make_folder(parent)
-            target = f"{root}/{path}"
-            if path in files:  # a tar may name a file twice, and the later one counts
-                files.remove(path)
-                os.unlink(target)
-            # Overlayfs marks a deletion with a 0/0 device, and a replaced folder with an attribute.
-            if name == OPAQUE:
-                os.setxattr(f"{root}/{parent}", "user.overlay.opaque", b"y")
-            elif name.startswith(WHITEOUT):
-                os.mknod(f"{root}/{parent}/{name.removeprefix(WHITEOUT)}", stat.S_IFCHR)
-            elif member.issym():
-                os.symlink(member.linkname, target)
-                if member.uid or member.gid:
-                    changed[path] = (member.uid, member.gid, -1)
-            elif member.islnk():
-                os.link(f"{root}/{link}", target)
-                if link in changed:
-                    changed[path] = changed[link]
+    for entry in tarreader.entries(archive):
+        path, kind = posixpath.normpath(entry.name).lstrip("/"), entry.kind
+        parent, _, name = path.rpartition("/")
+        link = posixpath.normpath(entry.link).lstrip("/") if kind == tarfile.LNKTYPE else ""
+        if path.partition("/")[0] == ".." or (kind == tarfile.LNKTYPE and link not in files):
+            raise JaxstackError(f"a layer's entry {entry.name} points outside the layer.")
+        if path in ("", ".") or kind in _DEVICES:
+            continue
+        make_folder(parent)
+        target, has_owner = f"{root}/{path}", entry.uid or entry.gid
+        if path in files:  # a tar may name a file twice, and the later one counts
+            files.remove(path)
+            os.unlink(target)
+        # Overlayfs marks a deletion with a 0/0 device, and a replaced folder with an attribute.
+        if name == OPAQUE:
+            os.setxattr(f"{root}/{parent}", "user.overlay.opaque", b"y")
+        elif name.startswith(WHITEOUT):
+            os.mknod(f"{root}/{parent}/{name.removeprefix(WHITEOUT)}", stat.S_IFCHR)
+        elif kind == tarfile.SYMTYPE:
+            os.symlink(entry.link, target)
+            if has_owner:
+                changed[path] = (entry.uid, entry.gid, -1)
+        elif kind == tarfile.LNKTYPE:
+            os.link(f"{root}/{link}", target)
+            if link in changed:
+                changed[path] = changed[link]
+        else:
+            if kind == tarfile.DIRTYPE:
+                make_folder(path)
             else:
-                if member.isdir():
-                    make_folder(path)
-                elif content := source.extractfile(member):
-                    with open(target, "xb") as file:
-                        shutil.copyfileobj(content, file, CHUNK)
-                    files.add(path)
-                if is_root and (member.uid or member.gid):
-                    os.chown(target, member.uid, member.gid)
-                # Set-id bits are dropped, as these files lie on the host too.
-                os.chmod(target, mode := member.mode & 0o1777 | (0o700 if member.isdir() else 0o400))
-                os.utime(target, (member.mtime, member.mtime))
-                if mode != member.mode & 0o7777:
-                    changed[path] = (member.uid, member.gid, member.mode & 0o7777)
-                elif not is_root and (member.uid or member.gid):
-                    changed[path] = (member.uid, member.gid, -1)
+                files.add(path)
+            if _write(entry, target, is_root) != entry.mode & 0o7777:
+                changed[path] = (entry.uid, entry.gid, entry.mode & 0o7777)
+            elif has_owner and not is_root:
+                changed[path] = (entry.uid, entry.gid, -1)
     return changed
+
+
+def _write(entry: tarreader.Entry, target: str, is_root: bool) -> int:
+    """Return the mode that it got. Set-id bits are dropped, as these files lie on the host too."""
+    is_folder = entry.kind == tarfile.DIRTYPE
+    file = os.open(target, os.O_RDONLY if is_folder else os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        for chunk in entry.content:
+            while chunk:
+                chunk = chunk[os.write(file, chunk) :]
+        if is_root and (entry.uid or entry.gid):
+            os.chown(file, entry.uid, entry.gid)
+        os.chmod(file, mode := entry.mode & 0o1777 | (0o700 if is_folder else 0o400))
+        os.utime(file, (entry.mtime, entry.mtime))
+    finally:
+        os.close(file)
+    return mode
