@@ -9,11 +9,15 @@ from contextlib import suppress
 from jaxstack import runtime
 from jaxstack.api import registries
 from jaxstack.api.project import Project
+from jaxstack.cache import Table, key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host import process, progress
+from jaxstack.lock.format import Pin
 from jaxstack.matrix import Stack
 from jaxstack.publish import xpk
 from jaxstack.wheels.supply import Supply
+
+_CHIPS = Table("chips", list[str])
 
 
 def plan(project: Project, stack: Stack, arguments: Sequence[str], *, preflight: bool = True) -> xpk.Workload:
@@ -49,22 +53,27 @@ def _has_gcloud(project: Project, stack: Stack) -> bool:
 
 def _chips(project: Project, stack: Stack) -> list[str]:
     """Have jax-doctor read the table in jax's wheel, which spares building or fetching the image."""
-    from jaxstack.lock import update
-
     supply = Supply(project.store, project.spec(stack))
-    with suppress(JaxstackError, KeyError, zipfile.BadZipFile), project.cache.scratch() as scratch:
-        # A TPU stack may have no lock on this machine. Its cpu twin has the same jax.
-        locks = project.locks(stack)
-        jax = (locks if locks.state == "current" else update.current(project.cache, stack.lineage[0])).pins[
-            "jax"
-        ]
-        if artifact := supply.published(jax):
+
+    def read(jax: Pin) -> list[str]:
+        if not (artifact := supply.published(jax)):
+            raise JaxstackError("jax is built from source.")
+        with project.cache.scratch() as scratch:
             with zipfile.ZipFile(supply.downloads.fetch(jax, artifact)) as wheel:
                 wheel.extract("jax/_src/hardware_utils.py", scratch)
             (scratch / "jax/__init__.py").touch()
             env = process.environment_without("JAXSTACK_DEVICE") | {"PYTHONPATH": str(scratch)}
             doctor = [sys.executable, "-m", "jax_doctor", "chips", "--json"]
             return list(json.loads(process.run(doctor, env=env, cwd=scratch))["tpu"])
+
+    with suppress(JaxstackError, KeyError, zipfile.BadZipFile):
+        # A TPU stack may have no lock on this machine. Its cpu twin has the same jax.
+        if (locks := project.locks(stack)).state != "current":
+            from jaxstack.lock import update
+
+            locks = update.current(project.cache, stack.lineage[0])
+        jax = locks.pins["jax"]
+        return project.cache.get_or_make(_CHIPS, key_of(str(jax)), lambda: read(jax), bool)
     progress.say(f"warning: could not read which TPUs jax {stack.jax} knows. The preflight will check.")
     return []
 

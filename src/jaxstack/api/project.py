@@ -130,7 +130,8 @@ class Project:
         def work() -> Build:
             render.refuse_hand_edits(chosen)
             locks = locking.lock(self.cache, self.matrix, chosen, locked=locked, refresh_base=refresh_base)
-            return building.build(self.store, chosen, locking.render_files(chosen, locks), engine, since)
+            described = locking.render_files(chosen, locks, memory=self.cache)
+            return building.build(self.store, chosen, described, engine, since)
 
         self.team.focus(chosen.name)
         with self.working():

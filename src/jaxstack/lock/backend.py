@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -43,6 +42,8 @@ def build_requirements(project: Path) -> list[str]:
 
 def ask(cache: Cache, stack: Stack, inputs: Inputs, path: str) -> LocalProject:
     """The backend runs on the host, on a copy, and again only when a file that it read has changed."""
+    from packaging.metadata import parse_email
+
     package = packages.of(cache, stack, path, "source")
     tag = re.sub(r"(-\d+-g|^)[0-9a-f]{40}.*", "", package.revision)
     key = key_of(str(stack.root / path), stack.python, dict(inputs.env), tag)

@@ -20,7 +20,7 @@ from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.store import Store
 
 if TYPE_CHECKING:
-    from jaxstack.oci.session import Body, Reply, Session
+    from jaxstack.oci.session import Reply, Session
 
 __all__ = ["Artifact", "Crane", "Repository"]
 
@@ -207,10 +207,13 @@ class Repository:
                     parallel.checkpoint()
                     yield piece
 
-        body: Body = blob if isinstance(blob, bytes) else partial(pieces, store.fetched(blob))
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(_size(blob))}
-        reply = self._found(self._request("PATCH", _location(reply), body, headers))
-        self._found(self._request("PUT", with_query(_location(reply), digest=digest)))
+        if isinstance(blob, bytes):  # The specification's monolithic upload saves a request.
+            self._found(self._request("PUT", with_query(_location(reply), digest=digest), blob, headers))
+        else:
+            body = partial(pieces, store.fetched(blob))
+            reply = self._found(self._request("PATCH", _location(reply), body, headers))
+            self._found(self._request("PUT", with_query(_location(reply), digest=digest)))
 
     def _put_manifest(self, manifest: bytes, tag: str | None = None) -> "Reply":
         digest, headers = (

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -97,6 +97,10 @@ class ImageSpec:
             [self.path, self.env, self.workdir, self.labels, self.run, self.template, self.compression],
             [self.tools, [str(package) for package in self.tool_packages], self.user, self.entrypoint],
         )
+
+    @cached_property
+    def digest_without_copied(self) -> str:
+        return replace(self, copied=()).digest
 
 
 def of(stack: Stack, locks: Locks) -> ImageSpec:

@@ -5,9 +5,10 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, shipped
 from jaxstack.lock.inputs import Inputs
@@ -21,6 +22,7 @@ from jaxstack.spec import TEMPLATE, ImageSpec, contents, template_path
 if TYPE_CHECKING:
     from jinja2 import Template
 
+_DOCKERFILES = Table("dockerfiles", str)
 # The note comes last, as a parser directive such as `# syntax=` must come first.
 _NOTE = "\n# Written by `jaxstack render` from stacks.yaml and a template. Make changes there.\n# checksum: "
 
@@ -95,10 +97,15 @@ def _sealed(body: str) -> str:
     return f"{body}{_NOTE}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n"
 
 
-def generated(stack: Stack, spec: ImageSpec, inputs: Inputs) -> dict[str, bytes]:
-    """The files that are committed, beside the lock."""
+def generated(stack: Stack, spec: ImageSpec, inputs: Inputs, memory: Cache | None = None) -> dict[str, bytes]:
+    """The files that are committed, beside the lock. With `memory`, an edit need not load Jinja."""
+    make = partial(dockerfile, spec, str(template_path(stack)))
+    if memory and not spec.needs_docker:  # Our template asks only whether anything is copied.
+        text = memory.get_or_make(_DOCKERFILES, key_of(spec.digest_without_copied, bool(spec.copied)), make)
+    else:
+        text = make()
     return {
-        "Dockerfile": dockerfile(spec, str(template_path(stack))).encode(),
+        "Dockerfile": text.encode(),
         "requirements.in": _sealed(str(inputs)).encode(),
     }
 
@@ -133,10 +140,12 @@ def refuse_hand_edits(stack: Stack) -> None:
                 )
 
 
-def write(stack: Stack, spec: ImageSpec, inputs: Inputs, *, stage: bool = False) -> list[str]:
+def write(
+    stack: Stack, spec: ImageSpec, inputs: Inputs, *, stage: bool = False, memory: Cache | None = None
+) -> list[str]:
     """Bring the stack's folder up to date, and return what changed."""
     refuse_hand_edits(stack)
-    wanted = generated(stack, spec, inputs)
+    wanted = generated(stack, spec, inputs, memory)
     changed = stale(stack, wanted)
     for name in changed:
         atomic.write(stack.folder / name, wanted[name])
