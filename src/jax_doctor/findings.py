@@ -23,9 +23,10 @@ class Finding:
     fix: str = ""
     missing: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
+    surplus: tuple[str, ...] = ()
 
     def named(self, name: str) -> Result:
-        return Result(name, self.status, self.summary, self.packages, self.fix, self.missing, self.apt)
+        return Result(name, **vars(self))
 
 
 def names(packages: Iterable[Package]) -> tuple[str, ...]:
@@ -58,6 +59,7 @@ def merged(findings: Sequence[Finding]) -> Finding:
         "\n".join(dict.fromkeys(finding.fix for finding in shown if finding.fix)),
         tuple(dict.fromkeys(name for finding in shown for name in finding.missing)),
         tuple(dict.fromkeys(name for finding in shown for name in finding.apt)),
+        tuple(dict.fromkeys(name for finding in shown for name in finding.surplus)),
     )
 
 
@@ -104,4 +106,5 @@ def rival_plugins(exam: Exam) -> Finding:
         "only logs that the other failed",
         names(extra if exam.options.device else extra + plugins[kept]),
         exam.installed.uninstall_command(*names(extra)),
+        surplus=names(extra),
     )

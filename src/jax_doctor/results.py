@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 Status = Literal["pass", "warn", "fail", "unverified"]
 STATUSES: tuple[Status, ...] = ("pass", "warn", "fail", "unverified")
+_REMEDIES = ("missing", "apt", "surplus")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Result:
     """Python packages to install, as requirements: a name, perhaps with a version range."""
     apt: tuple[str, ...] = ()
     """Debian packages to install."""
+    surplus: tuple[str, ...] = ()
+    """Python packages to remove."""
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES:
@@ -34,12 +37,12 @@ class Result:
         fields = {
             key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()
         }
-        return {key: value for key, value in fields.items() if value or key not in ("missing", "apt")}
+        return {key: value for key, value in fields.items() if value or key not in _REMEDIES}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Result:
-        packages, missing, apt = (tuple(data.get(key, ())) for key in ("packages", "missing", "apt"))
-        return cls(data["name"], data["status"], data["summary"], packages, data["fix"], missing, apt)
+        packages, *remedies = (tuple(data.get(key, ())) for key in ("packages", *_REMEDIES))
+        return cls(data["name"], data["status"], data["summary"], packages, data["fix"], *remedies)
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,8 @@ def test_the_broken_set_fails_and_the_fixed_one_does_not(name, doctor, layer, py
     results = environment.report()
     assert results[pair.check].status == "fail"
     assert all(pair.culprit in results[failed].packages for failed in statuses(results, "fail"))
+    if "==" not in pair.fixed:
+        assert sorted(results["versions"].surplus) == sorted(pair.fixed.split())
     change = ["install", "--no-deps"] if "==" in pair.fixed else ["uninstall"]
     uv("pip", *change, "--python", layer, *pair.fixed.split())
     assert not statuses(environment.report(), "fail")

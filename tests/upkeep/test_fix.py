@@ -29,9 +29,9 @@ def importing(store, image, device, own, preferred):
     """In place of the checks, which stand-ins for jax cannot pass."""
     outcome = runtime.run(store, image, runtime.Job(["python", "-c", "import newlib"]))
     missing = ("helper",) if "'helper'" in outcome.stderr else ()
-    result = Result(
-        "imports", "fail" if outcome.status else "pass", outcome.stderr, ("newlib",), missing=missing
-    )
+    surplus = ("rival",) if "clashes with rival" in outcome.stderr else ()
+    status = "fail" if outcome.status else "pass"
+    result = Result("imports", status, outcome.stderr, ("newlib",), missing=missing, surplus=surplus)
     return Report((*(Result(name, "pass", "") for name in device.required_checks), result))
 
 
@@ -66,6 +66,14 @@ def test_a_missing_package_is_added(fix, tiny, index, resolution):
     index.add("helper", "1")
     tiny.matrix(TINY, f"{WORKLOAD}    resolution: {resolution}\n")
     assert [str(change) for change in fix().changes] == ["helper absent -> 1"]
+
+
+def test_a_surplus_package_is_excluded(fix, tiny, index):
+    code = "import importlib.util as u; assert not u.find_spec('rival'), 'clashes with ' + 'rival'"
+    index.add("newlib", "1", {"newlib.py": code}, requires=["rival"])
+    index.add("rival", "1")
+    assert [str(change) for change in fix().changes] == ["rival 1 -> absent"]
+    assert tiny.open().stack(STACK).exclude == ("rival",)
 
 
 def test_where_only_another_jax_helps_it_is_offered_and_nothing_changes(fix, tiny, index, snapshot):

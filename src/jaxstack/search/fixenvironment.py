@@ -63,14 +63,17 @@ def fix(cache: Cache, interpreter: str) -> EnvironmentFix:
         if (found := search.run(start)).failures:
             return EnvironmentFix("failed", failures=start.failures)
     moved = changes.between(start.versions, found.versions)
-    has_pip = "pip" in environment.versions
-    install = (
-        [interpreter, "-m", "pip", "install"]
-        if has_pip
-        else ["uv", "pip", "install", "--python", interpreter]
-    )
-    pins = [f"{each.name}=={each.after}" for each in moved]
-    return EnvironmentFix("fixed", shlex.join([*install, "--no-deps", *pins]), moved)
+
+    def pip(verb: str, *arguments: str) -> str:
+        if "pip" in environment.versions:
+            sure = ["-y"] if verb == "uninstall" else []
+            return shlex.join([interpreter, "-m", "pip", verb, *sure, *arguments])
+        return shlex.join(["uv", "pip", verb, "--python", interpreter, *arguments])
+
+    commands = [pip("uninstall", *found.repair.removed)] if found.repair.removed else []
+    if pins := [f"{each.name}=={each.after}" for each in moved if each.name in found.versions]:
+        commands.append(pip("install", "--no-deps", *pins))
+    return EnvironmentFix("fixed", " && ".join(commands), moved)
 
 
 class _Environment:
@@ -124,7 +127,7 @@ class _Environment:
             with quietly():
                 inputs, pins = self._resolved(repair)
                 moved = [pin for pin in pins.values() if self.versions.get(pin.name) != pin.version]
-                python = self._copy_with(inputs, moved)
+                python = self._copy_with(inputs, moved, repair.removed)
         except JaxstackError:
             return None
         # The checks that failed are quick to run, and usually fail again.
@@ -132,7 +135,8 @@ class _Environment:
         failures = repairs.failures_in(self.report(python, names), earlier.failures)
         if len(failures) < len(names):
             failures = repairs.failures_in(self.report(python), earlier.failures)
-        return State(repair, {**self.versions, **{pin.name: pin.version for pin in moved}}, failures)
+        kept = {name: version for name, version in self.versions.items() if name not in repair.removed}
+        return State(repair, kept | {pin.name: pin.version for pin in moved}, failures)
 
     def _resolved(self, repair: Repair) -> tuple[Inputs, Mapping[str, Pin]]:
         """The pins, with as few other changes as they force. What no index has stays as it is."""
@@ -145,19 +149,20 @@ class _Environment:
         as_of = repair.as_of or max(
             [self.era().isoformat(), *(days[name] for name in repair.pins if name in days)]
         )
-        kept = {name: self.versions[name] for name in self._days if not repair.as_of or name in JAX_FAMILY}
+        wanted = [name for name in self._days if name not in repair.removed]
+        kept = {name: self.versions[name] for name in wanted if not repair.as_of or name in JAX_FAMILY}
         versions = {**({"jax": self.versions["jax"]} if "jax" in kept else {}), **repair.pins}
         if "jax" in repair.pins:
             kept = {name: version for name, version in kept.items() if name not in JAX_FAMILY}
         plugins = [
             f"{name}=={versions['jax']}"
-            for name in self._days
+            for name in wanted
             if name.startswith("jax-cuda") and "jax" in versions
         ]
         requirements = [
             *(f"{name}=={version}" for name, version in versions.items()),
             *repair.added,
-            *self._days,
+            *wanted,
         ]
         inputs = Inputs(
             self.scratch,
@@ -165,7 +170,7 @@ class _Environment:
             platforms.native(),
             as_of,
             (*requirements, *(plugins if "jax" in repair.pins else ())),
-            exclude=tuple(name for name in self.versions if name not in self._days),
+            exclude=tuple(name for name in self.versions if name not in wanted),
             dates={
                 name: day for name, day in days.items() if day > as_of and (name in kept or name in versions)
             },
@@ -173,7 +178,7 @@ class _Environment:
         preferred = [Pin(name, version) for name, version in kept.items()]
         return inputs, resolvers.resolve(self.cache, self.index, inputs, preferred)
 
-    def _copy_with(self, inputs: Inputs, pins: Sequence[Pin]) -> Path:
+    def _copy_with(self, inputs: Inputs, pins: Sequence[Pin], removed: Sequence[str]) -> Path:
         """Files are linked where they can be, as an installer replaces a file and never edits it."""
         venv = self.scratch / "venv"
         shutil.rmtree(venv, ignore_errors=True)
@@ -183,6 +188,8 @@ class _Environment:
         for folder in reversed(self.folders):
             site = venv / f"lib/python{self.python}/site-packages"
             shutil.copytree(folder, site, symlinks=True, dirs_exist_ok=True, copy_function=_link)
+        if removed:
+            process.run([find_uv_bin(), "pip", "uninstall", "--no-config", f"--python={venv}", *removed])
         if pins:
             resolvers.install(self.cache, self.index, inputs, pins, f"--python={venv}/bin/python")
         return venv / "bin/python"

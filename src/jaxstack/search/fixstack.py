@@ -149,6 +149,7 @@ class _Editor:
         extend("overrides", pins if self.locks.inputs.locks else [])
         extend("packages", [*([] if self.locks.inputs.locks else pins), *map(self._usable, repair.added)])
         extend("apt", repair.apt)
+        extend("exclude", repair.removed)
         as_of = repair.as_of or self.locks.as_of
         days = {
             package: day.isoformat()

@@ -23,12 +23,14 @@ class Repair:
     added: tuple[str, ...] = ()
     """Requirements."""
     apt: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
     as_of: str | None = None
     """With this, every library is taken as of that day."""
 
     def __str__(self) -> str:
         parts = [f"{name} {version}" for name, version in self.pins.items()]
         parts += [*self.added, *(f"Debian's {name}" for name in self.apt)]
+        parts += [f"no {name}" for name in self.removed]
         parts += [f"the libraries as of {self.as_of}"] if self.as_of else []
         return ", ".join(parts) or "the versions that the packages require"
 
@@ -68,6 +70,11 @@ class Search:
             yield self._better(
                 state, replace(repair, added=(*repair.added, *sorted(added)), apt=(*repair.apt, *sorted(apt)))
             )
+        if surplus := {name for failure in state.failures for name in failure.surplus} - set(repair.removed):
+            yield self._better(state, replace(repair, removed=(*repair.removed, *sorted(surplus))))
+        if self.moves_jax and "jax" in state.versions and (JAX_FAMILY - {"jax"}).intersection(state.culprits):
+            # A pin of jax brings jaxlib and the plugins into step with it.
+            yield self._better(state, replace(repair, pins={**repair.pins, "jax": state.versions["jax"]}))
         if any(failure.name == "requirements" for failure in state.failures):
             yield self._better(state, repair)
         moves = self._moves(state)
