@@ -121,6 +121,7 @@ def unmet_first(installed: Installed, finding: Finding, stack: Sequence[Package]
         summary="\n".join([*causes, finding.summary]),
         packages=tuple(dict.fromkeys([*(found.name for _, _, found in unmet), *finding.packages])),
         fix=installed.install_command(*wanted),
+        missing=(*(str(need) for _, need, _ in unmet), *finding.missing),
     )
 
 

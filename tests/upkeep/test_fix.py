@@ -96,10 +96,14 @@ def test_a_check_that_no_longer_runs_is_not_mended():
 
 
 @pytest.mark.parametrize(
-    ("culprits", "expected"),
-    [(("lib",), ["lib 3", "jax 1"]), (("tool", "lib"), ["lib 3", "tool 1"])],
+    ("culprits", "missing", "expected"),
+    [
+        (("lib",), (), ["lib 3", "jax 1"]),
+        (("tool", "lib"), (), ["lib 3", "tool 1"]),
+        (("tool", "lib"), ("tool>=4",), ["tool 4", "lib 3"]),
+    ],
 )
-def test_the_two_sides_of_a_fault_first_move_one_release_towards_each_other(culprits, expected, monkeypatch):
+def test_the_smallest_and_likeliest_changes_are_tried_first(culprits, missing, expected, monkeypatch):
     years = {"lib": 2020, "jax": 2022, "tool": 2023}
     monkeypatch.setattr(
         releases,
@@ -107,7 +111,9 @@ def test_the_two_sides_of_a_fault_first_move_one_release_towards_each_other(culp
         lambda _, name: {Version(str(n)): date(years[name], n, 1) for n in range(1, 5)},
     )
     tried = []
-    start = repair.State(repair.Repair(), dict.fromkeys(years, "2"), (Result("a", "fail", "", culprits),))
+    start = repair.State(
+        repair.Repair(), dict.fromkeys(years, "2"), (Result("a", "fail", "", culprits, missing=missing),)
+    )
     repair.Search(None, lambda change, _: tried.append(str(change)), date(2022, 6, 1), True).run(start)
     assert tried[:2] == expected
 

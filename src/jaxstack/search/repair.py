@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jax_doctor.results import Report, Result
@@ -67,9 +69,7 @@ class Search:
         added = {line for failure in state.failures for line in failure.missing} - set(repair.added)
         apt = {name for failure in state.failures for name in failure.apt} - set(repair.apt)
         if added or apt:
-            yield self._better(
-                state, replace(repair, added=(*repair.added, *sorted(added)), apt=(*repair.apt, *sorted(apt)))
-            )
+            yield self._better(state, self._supplied(state, sorted(added), sorted(apt)))
         if surplus := {name for failure in state.failures for name in failure.surplus} - set(repair.removed):
             yield self._better(state, replace(repair, removed=(*repair.removed, *sorted(surplus))))
         if self.moves_jax and "jax" in state.versions and (JAX_FAMILY - {"jax"}).intersection(state.culprits):
@@ -87,6 +87,23 @@ class Search:
         for reach in (1, None):
             for name, newer in moves.items():
                 yield self._moved(state, name, newer=not newer, reach=reach)
+
+    def _supplied(self, state: State, requirements: Sequence[str], apt: Sequence[str]) -> Repair:
+        """A package that is there, at a version that is not accepted, gets the nearest one that is."""
+        pins, added = dict(state.repair.pins), list(state.repair.added)
+        for line in requirements:
+            name = canonicalize_name((wanted := Requirement(line)).name)
+            sides = [True, False] if name in state.versions else []
+            nearby = (
+                each
+                for newer in sides
+                for each in neighbours(self.index, name, state.versions[name], newer=newer)
+            )
+            if version := next(iter(wanted.specifier.filter(nearby)), None):
+                pins[name] = str(version)
+            else:
+                added.append(line)
+        return replace(state.repair, pins=pins, added=tuple(added), apt=(*state.repair.apt, *apt))
 
     def _moves(self, state: State) -> dict[str, bool]:
         """The packages to move, the likeliest first, and whether each should become newer.
