@@ -7,9 +7,10 @@ Writes a tar to stdout that holds the wheel or, if the backend asks for more tha
 import json
 import os
 import shutil
-import subprocess
 import sys
+import sysconfig
 import tarfile
+import venv
 from pathlib import Path
 
 VENV, SOURCE, OUT = Path("/tmp/venv"), Path("/tmp/source"), Path("/tmp/out")
@@ -17,11 +18,21 @@ VENV, SOURCE, OUT = Path("/tmp/venv"), Path("/tmp/source"), Path("/tmp/out")
 
 def prepare() -> None:
     shutil.copytree("/build/source", SOURCE, symlinks=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", VENV], check=True)
-    tools = sorted(Path("/build/tools").iterdir())
-    pip = next(wheel for wheel in tools if wheel.name.startswith("pip-")) / "pip"
-    install = [VENV / "bin/python", pip, "install", "--quiet", "--no-index", "--no-deps", "--no-compile"]
-    subprocess.run([*install, *tools], stdout=sys.stderr, check=True)
+    venv.create(VENV, symlinks=True)
+    # jaxstack's own `installer` is mounted there. pip would take a second longer.
+    sys.path.insert(0, "/build/installer")
+    from installer import install
+    from installer.destinations import SchemeDictionaryDestination
+    from installer.sources import WheelFile
+
+    folders = sysconfig.get_paths("posix_prefix", {"base": str(VENV), "platbase": str(VENV)})
+    for path in sorted(Path("/build/tools").iterdir()):
+        with WheelFile.open(path) as wheel:
+            places = folders | {"headers": str(VENV / "include" / wheel.distribution)}
+            target = SchemeDictionaryDestination(
+                places, str(VENV / "bin/python"), "posix", overwrite_existing=True
+            )
+            install(wheel, target, {})
     os.environ["PATH"] = f"{VENV}/bin:{os.environ['PATH']}"
     os.execv(VENV / "bin/python", [str(VENV / "bin/python"), "-I", *sys.argv])
 

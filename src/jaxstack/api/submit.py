@@ -54,9 +54,10 @@ def run(
                 report = project.check(build) if check else None
                 if not push or (report and not report.ok):
                     raise _NotPushedError
+                pushed = publishing.push(publisher, project.matrix, stack, build, tag)
         except _NotPushedError:
             return Submission(build, report, None)
-        return Submission(build, report, publishing.push(publisher, project.matrix, stack, build, tag))
+        return Submission(build, report, pushed)
 
     with project.working():
         for _ in range(MAX_RESTARTS):

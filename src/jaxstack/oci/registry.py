@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -74,6 +75,9 @@ class Repository:
     _manifests: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
     _seen: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
     """When each blob was last known to be there."""
+    _sending: dict[str, threading.Lock] = field(default_factory=dict, compare=False, repr=False)
+    _outages: list[RegistryError] = field(default_factory=list, compare=False, repr=False)
+    """Failures that took minutes to meet. Later requests fail at once with the same."""
 
     @property
     def host(self) -> str:
@@ -170,12 +174,12 @@ class Repository:
             self._list_referrers(image.digest, manifests)
 
     def send(self, blob: bytes | Layer) -> None:
-        """Upload a blob, unless the repository has it."""
-        if time.time() - self._seen.get(_digest(blob), 0) < _RECENT_SECONDS:
-            return
+        """Upload a blob, unless the repository has it or another thread has just sent it."""
         try:
-            self._retrying(partial(self._send, blob))
-            self._seen[_digest(blob)] = time.time()
+            with self._sending.setdefault(digest := _digest(blob), threading.Lock()):
+                if time.time() - self._seen.get(digest, 0) >= _RECENT_SECONDS:
+                    self._retrying(partial(self._send, blob))
+                    self._seen[digest] = time.time()
         except RegistryError as error:
             # A registry hashes what it is sent, so a cached blob is hashed here only once it objects.
             store = Store(self.crane.cache)
@@ -208,10 +212,11 @@ class Repository:
                     yield piece
 
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(_size(blob))}
-        if isinstance(blob, bytes):  # The specification's monolithic upload saves a request.
-            self._found(self._request("PUT", with_query(_location(reply), digest=digest), blob, headers))
+        if _size(blob) <= PIECE:  # The specification's monolithic upload saves a request.
+            content = blob if isinstance(blob, bytes) else store.fetched(blob).read_bytes()
+            self._found(self._request("PUT", with_query(_location(reply), digest=digest), content, headers))
         else:
-            body = partial(pieces, store.fetched(blob))
+            body = blob if isinstance(blob, bytes) else partial(pieces, store.fetched(blob))
             reply = self._found(self._request("PATCH", _location(reply), body, headers))
             self._found(self._request("PUT", with_query(_location(reply), digest=digest)))
 
@@ -273,7 +278,14 @@ class Repository:
         return self._session.request(method, target, *more, seconds=self.seconds, **options)
 
     def _retrying(self, work: Callable[[], T]) -> T:
-        return work() if self.seconds else refusals.retrying(work)
+        if self._outages:
+            raise self._outages[0]
+        try:
+            return work() if self.seconds else refusals.retrying(work)
+        except RegistryError as error:
+            if not self.seconds and error.cause in (Cause.SILENT, Cause.PASSING):
+                self._outages.append(error)
+            raise
 
     def _found(self, reply: "Reply", *, writing: bool = True) -> "Reply":
         if reply.status == 404:

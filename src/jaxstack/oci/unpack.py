@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from jaxstack.cache import Table, key_of
+from jaxstack.cache import Table
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, progress
 from jaxstack.oci import tarreader
@@ -67,15 +67,22 @@ def folder_of(store: Store, layer: Layer) -> Path:
 
 def _fingerprint(folder: Path) -> str:
     """Changes when any file is added, removed or written to: no program can set a file's ctime back."""
-    found, pending = [], [str(folder)]
+    inodes = sizes = times = 0
+    pending = [str(folder)]
     while pending:
-        with os.scandir(pending.pop()) as entries:
-            for entry in entries:
+        # Through a descriptor, the kernel need not walk the whole path for each file.
+        descriptor = os.open(path := pending.pop(), os.O_RDONLY)
+        try:
+            for entry in os.scandir(descriptor):
                 status = entry.stat(follow_symlinks=False)
-                found.append(f"{status.st_ino} {status.st_size} {status.st_ctime_ns}")
+                inodes += status.st_ino
+                sizes += status.st_size
+                times += status.st_ctime_ns
                 if stat.S_ISDIR(status.st_mode):
-                    pending.append(entry.path)
-    return key_of(sorted(found))
+                    pending.append(f"{path}/{entry.name}")
+        finally:
+            os.close(descriptor)
+    return f"{inodes} {sizes} {times}"
 
 
 def _is_intact(store: Store, layer: Layer) -> bool:

@@ -48,7 +48,7 @@ class Publisher:
 
     @contextmanager
     def sending_early(self) -> Iterator[None]:
-        """Upload the layers that the block announces. No manifest is written, so nothing is published."""
+        """Upload the layers that the block announces. That writes no manifest, so it publishes nothing."""
         announced: set[str] = set()
         failures: list[JaxstackError] = []
 
@@ -66,9 +66,6 @@ class Publisher:
 
         with parallel.Pool(parallel.CONNECTIONS) as pool, self.store.listening(hear):
             yield
-        for error in failures:
-            if isinstance(error, RegistryError) and error.cause in (Cause.SILENT, Cause.PASSING):
-                raise error  # Meeting it again would take minutes.
 
     def push(self, admitted: Admitted) -> Pushed:
         build = admitted.build
@@ -87,8 +84,11 @@ class Publisher:
     def push_as(self, admitted: Admitted, tag: str) -> Pushed:
         """Under this tag alone."""
         image = admitted.build.image
-        self._upload(admitted)
-        if new := self.repository.manifest(tag) != image.manifest:
+        with parallel.Pool(1) as meanwhile:
+            earlier = meanwhile.submit(self.repository.manifest, tag)
+            self._upload(admitted)
+        # A registry may refuse to say that a repository does not exist yet.
+        if new := bool(earlier.exception()) or earlier.result() != image.manifest:
             self.repository.tag(image.digest, tag)
         return Pushed(Published(self.repository.name, tag, image.digest), new)
 

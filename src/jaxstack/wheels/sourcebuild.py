@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import installer
+
 from jaxstack import runtime
 from jaxstack.base import bases
 from jaxstack.cache import Table, key_of
@@ -109,12 +111,13 @@ def _build(supply: Supply, pin: Pin, project: Path, scratch: Path) -> Path:
     env = spec.environment(builder.image.env)
     del env["VIRTUAL_ENV"]  # There is no venv yet.
     script = Mount(shipped.TEMPLATES / "jobs/build_wheel.py", "/build/build_wheel.py")
+    library = Mount(Path(installer.__file__).parent, "/build/installer/installer")
     # A backend may ask for more once it has read the project, so there can be a second round.
     for attempt in ("first", "second"):
         tools = _tools(supply, requires, scratch / attempt)
         job = Job(
             [builder.python or "", "-I", script.target, str(project.relative_to(source))],
-            mounts=[script, Mount(source, "/build/source"), Mount(tools, "/build/tools")],
+            mounts=[script, library, Mount(source, "/build/source"), Mount(tools, "/build/tools")],
             env={"SOURCE_DATE_EPOCH": str(EPOCH), **_TRUST_ANY_CHECKOUT, **env},
             owners=supply.spec.platform != platforms.native(),
         )
