@@ -51,6 +51,8 @@ class StepResult:
     """What the step printed."""
     died: bool = False
     """The process crashed or ran out of time."""
+    met_watched: bool = True
+    """Whether the process may by now have tried to import a watched module."""
 
     @property
     def ok(self) -> bool:
@@ -90,7 +92,7 @@ class Children:
                     outcome = _death(f"{NO_ANSWER} within {seconds:g} s", log)
                 elif line:
                     reply = json.loads(line)
-                    outcome = StepResult(reply["value"], reply["error"], tuple(reply["frames"]), log)
+                    outcome = StepResult(**{**reply, "frames": tuple(reply["frames"])}, log=log)
                 else:
                     _kill_group(process)
                     outcome = _death(_ending(process.wait()), log)

@@ -62,13 +62,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--lock", type=Path, metavar="FILE", help="compare with this lock (default: the image's)"
     )
+    for option, does in {"--only": "run only this check", "--skip": "leave this check out"}.items():
+        parser.add_argument(
+            option,
+            action="append",
+            default=[],
+            choices=[check.name for check in CHECKS],
+            metavar="NAME",
+            help=f"{does}; may be repeated",
+        )
     parser.add_argument(
-        "--only",
+        "--watch",
         action="append",
         default=[],
-        choices=[check.name for check in CHECKS],
-        metavar="NAME",
-        help="run only this check; may be repeated",
+        metavar="MODULE",
+        help="in the JSON, mark the checks that this top-level module's code cannot affect; may be repeated",
     )
     commands = parser.add_subparsers(dest="command", metavar="[COMMAND]")
     log = commands.add_parser("explain", parents=[common], help="explain the errors in a failed job's log")
@@ -109,6 +117,8 @@ def _options(arguments: argparse.Namespace) -> Options:
         locked,
         timeout,
         tuple(arguments.only),
+        tuple(arguments.skip),
+        tuple(arguments.watch),
     )
 
 

@@ -48,6 +48,9 @@ class Options:
     timeout: float = 120.0
     only: tuple[str, ...] = ()
     """The checks that were asked for by name."""
+    skip: tuple[str, ...] = ()
+    watch: tuple[str, ...] = ()
+    """Top-level modules. The results say which checks their code cannot affect."""
 
 
 class Setting(enum.Enum):
@@ -79,9 +82,19 @@ class Exam:
         self._device_lock = threading.Lock()
         self._locks: dict[object, threading.Lock] = {}
         self._outcomes: dict[object, list[StepResult]] = {}
+        self._thread = threading.local()
 
     def close(self) -> None:
         self._children.close()
+
+    def take_used(self) -> list[StepResult]:
+        """The results that this thread has been given since it last asked."""
+        used: list[StepResult] = vars(self._thread).pop("used", [])
+        return used
+
+    def _used(self, outcomes: list[StepResult]) -> list[StepResult]:
+        vars(self._thread).setdefault("used", []).extend(outcomes)
+        return outcomes
 
     @property
     def program_settings(self) -> list[str]:
@@ -98,11 +111,16 @@ class Exam:
         return self.run(Setting.PLUGINS, IMPORT_JAX, Step("backend.load_plugins"), Step("backend.compute"))
 
     def run(
-        self, setting: Setting, *steps: Step, seconds: float | None = None, as_user: bool = False
+        self,
+        setting: Setting,
+        *steps: Step,
+        seconds: float | None = None,
+        as_user: bool = False,
+        at_once: bool = False,
     ) -> list[StepResult]:
         """The results up to the first failure. The same steps run once, whichever checks ask.
 
-        With `as_user`, the child also gets the `program_settings`.
+        With `as_user`, the child also gets the `program_settings`. With `at_once`, it waits for no other.
         """
         key = (setting, steps, as_user)
         exclusive = setting is Setting.HOST or (
@@ -111,10 +129,11 @@ class Exam:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._outcomes:
                 # Only one process at a time may hold libtpu, or a GPU in exclusive mode.
-                with self._device_lock if exclusive else contextlib.nullcontext(), self._slots:
+                free = contextlib.nullcontext()
+                with self._device_lock if exclusive else free, free if at_once else self._slots:
                     environ = self._child_environ(setting, CPU_DEVICES, as_user)
                     self._outcomes[key] = self._children.run(steps, environ, seconds or self.options.timeout)
-        return self._outcomes[key]
+        return self._used(self._outcomes[key])
 
     def ask_plugin(self, *steps: Step) -> list[StepResult]:
         return self.run(Setting.PLUGINS, *steps, seconds=self.accelerator.probe_seconds)
@@ -130,12 +149,15 @@ class Exam:
         """Each step in a process of its own that has so many CPU devices, all at once."""
         environ, seconds = self._child_environ(Setting.CPU, devices, False), self.options.timeout
         with self._slots, ThreadPoolExecutor(len(steps)) as pool:
-            return list(pool.map(lambda step: self._children.run([step], environ, seconds)[0], steps))
+            return self._used(
+                list(pool.map(lambda step: self._children.run([step], environ, seconds)[0], steps))
+            )
 
     def _child_environ(self, setting: Setting, devices: int, as_user: bool) -> dict[str, str]:
         withheld = [] if as_user else [*self.program_settings, "PYTHONOPTIMIZE"]
         environ = {
             **{name: value for name, value in self.environ.items() if name not in withheld},
+            "JAX_DOCTOR_WATCH": " ".join(self.options.watch),
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "JAX_TRACEBACK_FILTERING": "off",
             "PYTHONWARNINGS": "default::RuntimeWarning",

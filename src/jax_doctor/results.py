@@ -28,6 +28,8 @@ class Result:
     """Debian packages to install."""
     surplus: tuple[str, ...] = ()
     """Python packages to remove."""
+    unaffected: bool = False
+    """The check does not depend on the code of the modules that `--watch` names."""
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES:
@@ -37,12 +39,15 @@ class Result:
         fields = {
             key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()
         }
-        return {key: value for key, value in fields.items() if value or key not in _REMEDIES}
+        return {key: value for key, value in fields.items() if value or key not in (*_REMEDIES, "unaffected")}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Result:
-        packages, *remedies = (tuple(data.get(key, ())) for key in ("packages", *_REMEDIES))
-        return cls(data["name"], data["status"], data["summary"], packages, data["fix"], *remedies)
+        lists: dict[str, Any] = {key: tuple(data.get(key, ())) for key in ("packages", *_REMEDIES)}
+        unaffected = bool(data.get("unaffected"))
+        return cls(
+            data["name"], data["status"], data["summary"], fix=data["fix"], unaffected=unaffected, **lists
+        )
 
 
 @dataclass(frozen=True)

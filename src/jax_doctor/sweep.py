@@ -99,7 +99,9 @@ def sweep(exam: Exam) -> Sweep:
     last = Step("links.check", (sources if wanted else (), wanted))
     crashed: dict[Module, StepResult] = {}
     while True:
-        *results, links = exam.run(Setting.CPU, *(Step("imports.attempt", (m.name,)) for m in modules), last)
+        steps = [Step("imports.attempt", (module.name,)) for module in modules]
+        # In a large environment this is the longest probe, so it must not be the last to start.
+        *results, links = exam.run(Setting.CPU, *steps, last, at_once=True)
         if len(results) == len(modules):
             return Sweep({**dict(zip(modules, map(_attempted, results))), **crashed}, links)
         crashed[modules.pop(len(results))] = links

@@ -19,6 +19,7 @@ from jaxstack.oci.model import MANIFEST, canonical, descriptor, digest_of
 from jaxstack.oci.registry import Crane, Repository
 from jaxstack.publish import packs, published, team
 from jaxstack.wheels.layers import WHEEL_LAYERS
+from support import wheels
 from support.doctor import add_doctor
 from support.index import Index
 
@@ -157,6 +158,22 @@ def test_a_copied_file_that_the_doctor_can_see_is_checked_again(mine, settings, 
     assert "reused" in summaries(built(mine))
     mine.write(seen, BROKEN)
     assert "reused" not in summaries(built(mine, status=1))
+
+
+def test_an_edit_to_an_installed_package_reuses_the_checks_that_never_import_it(mine):
+    def run(**files):
+        files = {"ours/__init__.py": f"value = '{os.urandom(4).hex()}'", **files}
+        wheel = wheels.wheel(mine.root, "ours", "1.0", files)
+        start(mine, packages=f"./{wheel.name}")
+        return summaries(built(mine))
+
+    first, second = run(), run(**{"ours/new.py": ""})
+    assert second["reused"].endswith(": sharded-train-step")
+    assert second["sharded-train-step"] == first["sharded-train-step"]
+    assert second["backend-init"] != first["backend-init"]
+    for seen in ("ours/library.so", "other.py", "ours.pth", "sitecustomize.py"):
+        assert "reused" not in run(**{seen: "#"})
+    assert "reused" not in run(**{"ours.pth": "#"})
 
 
 def test_an_edit_sends_neither_large_files_nor_data_again(mine, remote, gateway):

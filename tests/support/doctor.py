@@ -1,7 +1,7 @@
 """A stand-in for jax-doctor, as the stand-in jax fails the real one. It imports jax, and names each run."""
 
 _SOURCE = """
-import json, os
+import json, os, sys
 def main():
     try:
         import jax
@@ -9,7 +9,9 @@ def main():
     except RuntimeError:
         status = "fail"
     run, names = os.urandom(8).hex(), ("backend-init", "sharded-train-step")
-    print(json.dumps({"checks": [dict(name=name, status=status, summary=run, fix="") for name in names]}))
+    checks = [dict(name=name, status=status, summary=run, fix="") for name in names]
+    checks[1]["unaffected"] = any(each[8:] not in sys.modules for each in sys.argv if "--watch=" in each)
+    print(json.dumps({"checks": [each for each in checks if "--skip=" + each["name"] not in sys.argv]}))
 """
 
 

@@ -20,7 +20,7 @@ MATRIX = """\
 WORKS, BREAKS = {"newlib.py": ""}, {"newlib.py": "raise ImportError('gone from jax')"}
 
 
-def importing(store, image, device, own, preferred):
+def importing(store, image, device, own, preferred, options):
     """In place of the checks, which stand-ins for jax cannot pass: does the library import in the image?"""
     outcome = runtime.run(store, image, runtime.Job(["python", "-c", "import newlib"]))
     result = Result("imports", "fail" if outcome.status else "pass", outcome.stderr, ("newlib",))

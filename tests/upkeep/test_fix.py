@@ -25,7 +25,7 @@ WORKLOAD = (
 WORKS, BREAKS = {"newlib.py": ""}, {"newlib.py": "raise ImportError('gone from jax')"}
 
 
-def importing(store, image, device, own, preferred):
+def importing(store, image, device, own, preferred, options):
     """In place of the checks, which stand-ins for jax cannot pass."""
     outcome = runtime.run(store, image, runtime.Job(["python", "-c", "import newlib"]))
     missing = ("helper",) if "'helper'" in outcome.stderr else ()

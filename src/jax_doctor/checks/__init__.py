@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jax_doctor.accelerators.base import Accelerator
 from jax_doctor.accelerators.cuda import Cuda, driver
@@ -35,6 +35,8 @@ class Check:
     needs_jax: bool = False
     """When jax itself is broken, this check's failure would only repeat that."""
     only_for: type[Accelerator] = Accelerator
+    by_running: bool = False
+    """It learns about the packages' code only by running it, and reads no source file."""
 
 
 CHECKS = (
@@ -49,14 +51,17 @@ CHECKS = (
     Check("ptxas", cuda.ptxas, only_for=Cuda),
     Check("cuda-driver", driver, quick=True, only_for=Cuda),
     Check("rdma", rdma.rdma, quick=True, only_for=Cuda),
-    Check("cpu-train-step", training.cpu_train_step, needs_jax=True),
-    Check("sharded-train-step", training.sharded_train_step, needs_jax=True),
-    Check("gradient-accumulation", training.gradient_accumulation, needs_jax=True),
-    Check("multi-process", training.multi_process, needs_jax=True),
+    Check("cpu-train-step", training.cpu_train_step, needs_jax=True, by_running=True),
+    Check("sharded-train-step", training.sharded_train_step, needs_jax=True, by_running=True),
+    Check("gradient-accumulation", training.gradient_accumulation, needs_jax=True, by_running=True),
+    Check("multi-process", training.multi_process, needs_jax=True, by_running=True),
     Check("imports", imports.imports, needs_jax=True),
     Check("shared-libraries", binaries.shared_libraries),
     Check("protobuf", binaries.protobuf),
-    *(Check(exercise.name, exercise) for exercise in libraries.EXERCISES),
+    *(
+        Check(each.name, each, by_running=isinstance(each, libraries.Exercise))
+        for each in libraries.EXERCISES
+    ),
     Check("removed-apis", apis.removed_apis, needs_jax=True),
     Check("scan", apis.scan, quick=True),
     Check("accelerator", accelerator.accelerator, quick=True),
@@ -73,7 +78,8 @@ def examine(exam: Exam) -> Report:
     chosen = [
         check for check in CHECKS if (check.name in named if only else check.quick or not exam.options.quick)
     ]
-    with ThreadPoolExecutor(len(chosen)) as pool:
+    chosen = [check for check in chosen if check.name not in exam.options.skip]
+    with ThreadPoolExecutor(len(chosen) or 1) as pool:
         try:
             results = list(pool.map(lambda check: _run(exam, check, check.name in only), chosen))
         finally:
@@ -92,4 +98,8 @@ def _run(exam: Exam, check: Check, asked_for: bool) -> Result | None:
         finding = Finding("fail", f"the check itself crashed: {type(error).__name__}: {error}")
     if finding is None and asked_for:
         finding = Finding("unverified", "does not apply to this environment")
-    return exam.installed.advised(finding.named(check.name)) if finding else None
+    met_watched = any(outcome.met_watched for outcome in exam.take_used())
+    unaffected = bool(exam.options.watch) and check.by_running and not met_watched
+    return (
+        exam.installed.advised(replace(finding.named(check.name), unaffected=unaffected)) if finding else None
+    )

@@ -20,6 +20,21 @@ _JAX_TRACES = ("JaxStackTraceBeforeTransformation", "UnfilteredStackTrace")
 _MAX_ERROR = 20_000
 
 
+class _Watcher:
+    """Notices each attempt to import one of some top-level modules, also one that fails."""
+
+    def __init__(self, modules: list[str]) -> None:
+        self._modules, self._asked = set(modules), False
+        if modules:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        self._asked |= name in self._modules
+
+    def has_met(self) -> bool:
+        return self._asked or not self._modules.isdisjoint(sys.modules)
+
+
 def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -28,10 +43,11 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     del sys.argv[1:]
+    watcher = _Watcher(os.environ.get("JAX_DOCTOR_WATCH", "").split())
     if os.environ.get("JAX_DOCTOR_HIDE_PLUGINS"):
         jax_internals.hide_plugins()
     for function, arguments in json.load(sys.stdin):
-        reply = _call(function, arguments)
+        reply = {**_call(function, arguments), "met_watched": watcher.has_met()}
         sys.stdout.flush()
         sys.stderr.flush()
         print(json.dumps(reply), file=replies, flush=True)

@@ -100,18 +100,28 @@ def check(store: Store, build: Build, *, again: bool = True) -> Report:
         if verdict(stack, report) == "pass":
             return report
     with tracing() as trace:
-        earlier = None if again else reuse.find(store.cache, build)
+        memory = reuse.Memory(store, build)
+        whole = None if again else memory.whole()
+        earlier = whole or (None if again else memory.unaffected())
         results: tuple[Result, ...] = ()
-        if own or not earlier:
+        if own or not whole:
             from jaxstack.checks import suite
 
-            results = suite.run(store, build.image, None if earlier else stack.device, own, runtime).checks
+            options = [f"--watch={module}" for module in memory.local_modules] if not whole else []
+            options += [f"--skip={name}" for name in earlier.names] if earlier else []
+            results = suite.run(
+                store, build.image, None if whole else stack.device, own, runtime, options
+            ).checks
         if earlier:
-            progress.say(f"  reusing jax-doctor's results from {earlier.image[:19]}")
-            results = (*earlier.results, *results, earlier.note)
-        else:
+            share = "jax-doctor's results" if whole else f"{len(earlier.names)} of jax-doctor's results"
+            progress.say(f"  reusing {share} from {earlier.image[:19]}")
+            results = (*earlier.results, *results)
+        if not whole:
             names = {each.name for each in own}
-            reuse.keep(store, build, tuple(each for each in results if each.name not in names), runtime)
+            memory.keep(
+                tuple(each for each in results if each.name not in names), runtime, all_ran=not earlier
+            )
+        results += (earlier.note,) if earlier else ()
     return waivers.applied(stack, store.cache.put(REPORTS, key, Report(results), trace))
 
 

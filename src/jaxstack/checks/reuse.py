@@ -1,12 +1,13 @@
-"""jax-doctor's results, kept for every image in which it would see the same."""
+"""jax-doctor's results, kept for every image in which they would come out the same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from jax_doctor.results import Report, Result
-from jaxstack.cache import Cache, Table
-from jaxstack.checks import sight, waivers
+from jaxstack.cache import Table
+from jaxstack.checks import localcode, sight, waivers
 from jaxstack.engines.build import Build
-from jaxstack.matrix import Stack
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 
 
@@ -17,38 +18,71 @@ class Examination:
     """The digest of the image in which the doctor ran."""
 
     @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(result.name for result in self.results))
+
+    @property
     def note(self) -> Result:
-        names = ", ".join(dict.fromkeys(result.name for result in self.results))
-        summary = f"reused from {self.image}, as nothing that they can see has changed: {names}"
-        return Result("reused", "pass", summary)
+        summary = f"reused from {self.image}, as nothing that they can see has changed: "
+        return Result("reused", "pass", summary + ", ".join(self.names))
 
 
 _EXAMINATIONS = Table("examinations", Examination, shared=True)
+_UNAFFECTED = Table("unaffected", Examination, shared=True)
 _WATCHED = Table("watched", list[str], shared=True)
 
 
-def find(cache: Cache, build: Build) -> Examination | None:
-    """Results that let this build be published. A failure is not reused, as the host may have caused it."""
-    image, copied = build.image, build.spec.copied
-    watched = cache.find(_WATCHED, sight.key(image, copied, ())) if sight.can_hide_files(image) else None
-    found = cache.find(_EXAMINATIONS, sight.key(image, copied, watched))
-    return found if found and _passes(build.stack, found) else None
+@dataclass(frozen=True)
+class Memory:
+    """What is known of one build's results. A failure is not reused, as the host may have caused it."""
 
+    store: Store
+    build: Build
 
-def keep(store: Store, build: Build, results: tuple[Result, ...], runtime: str | None) -> None:
-    """A failure is kept too, so that it replaces an earlier pass."""
-    cache, image, copied = store.cache, build.image, build.spec.copied
-    examination, watched = Examination(results, image.digest), None
-    if sight.can_hide_files(image):
-        watched = cache.get(_WATCHED, system := sight.key(image, copied, ()))
-        if watched is None and _passes(build.stack, examination):
-            watched = sight.watched(store, image, copied, runtime)
-            if watched is not None:
-                cache.put(_WATCHED, system, watched)
-    cache.put(_EXAMINATIONS, sight.key(image, copied, watched), examination)
+    @property
+    def local_modules(self) -> list[str]:
+        return self._masked[1]
 
+    def whole(self) -> Examination | None:
+        """Results that let this build be published."""
+        found = self.store.cache.find(_EXAMINATIONS, self._key(self.build.image, self._watched()))
+        return found if found and self._passes(found) else None
 
-def _passes(stack: Stack, examination: Examination) -> bool:
-    report = waivers.applied(stack, Report(examination.results))
-    passed = {result.name for result in report.checks if result.status == "pass"}
-    return report.ok and passed.issuperset(stack.device.required_checks)
+    def unaffected(self) -> Examination | None:
+        """The passes of an image that differs only in local code, which those checks never imported."""
+        if not self.local_modules:
+            return None
+        found = self.store.cache.find(_UNAFFECTED, self._key(self._masked[0], self._watched()))
+        return found if found and found.results else None
+
+    def keep(self, results: tuple[Result, ...], runtime: str | None, *, all_ran: bool) -> None:
+        """A failure is kept too, so that it replaces an earlier pass."""
+        cache, image, copied = self.store.cache, self.build.image, self.build.spec.copied
+        examination, watched = Examination(results, image.digest), None
+        if sight.can_hide_files(image):
+            watched = cache.get(_WATCHED, system := self._key(self._masked[0], []))
+            if watched is None and self._passes(examination):
+                watched = sight.watched(self.store, image, copied, runtime)
+                if watched is not None:
+                    cache.put(_WATCHED, system, watched)
+        cache.put(_EXAMINATIONS, self._key(image, watched), examination)
+        if all_ran and self.local_modules:
+            passes = tuple(each for each in results if each.unaffected and each.status == "pass")
+            cache.put(_UNAFFECTED, self._key(self._masked[0], watched), replace(examination, results=passes))
+
+    @cached_property
+    def _masked(self) -> tuple[Image, list[str]]:
+        return localcode.masked(self.store, self.build.image, self.build.spec.projects)
+
+    def _watched(self) -> list[str] | None:
+        if not sight.can_hide_files(self.build.image):
+            return None
+        return self.store.cache.find(_WATCHED, self._key(self._masked[0], []))
+
+    def _key(self, image: Image, watched: list[str] | None) -> str:
+        return sight.key(image, self.build.spec.copied, watched)
+
+    def _passes(self, examination: Examination) -> bool:
+        report = waivers.applied(self.build.stack, Report(examination.results))
+        passed = {result.name for result in report.checks if result.status == "pass"}
+        return report.ok and passed.issuperset(self.build.stack.device.required_checks)

@@ -22,8 +22,9 @@ def run(
     device: Device | None,
     own: Sequence[Check],
     preferred: str | None = None,
+    options: Sequence[str] = (),
 ) -> Report:
-    """With no `device`, jax-doctor is left out."""
+    """With no `device`, jax-doctor is left out. `options` are for it."""
     chosen = runtime.choose(preferred)
     host = platforms.native()
     if image.arch != host.arch and chosen != "docker":
@@ -33,7 +34,7 @@ def run(
         names = [*(device.required_checks if device else ()), *(check.name for check in own)]
         return Report(tuple(Result(name, "unverified", reason) for name in names))
     with progress.step(f"checking under {chosen}"):
-        doctor = Job(["jax-doctor", "--json"], timeout=DOCTOR_SECONDS)
+        doctor = Job(["jax-doctor", "--json", *options], timeout=DOCTOR_SECONDS)
         results = list(_of_doctor(runtime.run(store, image, doctor, chosen), device)) if device else []
         results += [_of_own(check, runtime.run(store, image, check.job, chosen)) for check in own]
     if image.arch != host.arch:  # an emulator may lack AVX, or be too slow

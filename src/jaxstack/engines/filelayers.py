@@ -22,7 +22,7 @@ _LIGHT = 1 << 20
 _PER_FILE = 1 << 10
 """What opening a file adds to its weight in bytes."""
 _LARGE_FILE = 256 << 10
-_CODE = (".py", ".ipynb", ".sh", ".gin", ".yaml", ".yml", ".toml", ".cfg", ".md")
+CODE = (".py", ".ipynb", ".sh", ".gin", ".yaml", ".yml", ".toml", ".cfg", ".md")
 _MOST_LAYERS = {"large": 4, "data": 2, "code": 8}
 """By kind of file, from the lowest layers up. A kind takes all of its layers or one."""
 _SPLIT = 8 << 20
@@ -62,9 +62,9 @@ def _groups(files: Sequence[File]) -> dict[str, Sequence[File]]:
         return {_COPIED: files} if files else {}
     kinds: dict[str, list[File]] = {kind: [] for kind in _MOST_LAYERS}
     for file in files:
-        kinds[
-            "large" if file.size >= _LARGE_FILE else "code" if file.path.endswith(_CODE) else "data"
-        ].append(file)
+        kinds["large" if file.size >= _LARGE_FILE else "code" if file.path.endswith(CODE) else "data"].append(
+            file
+        )
     groups: dict[str, Sequence[File]] = {}
     for kind, members in kinds.items():
         parts: list[list[File]] = [[] for _ in range(_MOST_LAYERS[kind] if _weight(members) > _SPLIT else 1)]
