@@ -118,6 +118,17 @@ def test_the_smallest_and_likeliest_changes_are_tried_first(culprits, missing, e
     assert tried[:2] == expected
 
 
+def test_a_late_patch_release_counts_as_old_as_its_series(monkeypatch):
+    days = {"lib": {"2.0": 1, "2.1.0": 2, "2.1.1": 9, "2.2": 9}, "jax": {"0.7.0": 5}}
+    monkeypatch.setattr(
+        releases, "published", lambda _, name: {Version(v): date(2025, n, 1) for v, n in days[name].items()}
+    )
+    tried, versions = [], {"lib": "2.1.1", "jax": "0.7.0"}
+    start = repair.State(repair.Repair(), versions, (Result("a", "fail", "", ("lib",)),))
+    repair.Search(None, lambda change, _: tried.append(str(change)), date(2025, 5, 1), False).run(start)
+    assert tried[0] == "lib 2.2"
+
+
 @pytest.mark.parametrize("first", [0, 1, 5, 19, 20])
 def test_the_nearest_turn_is_found_in_few_trials(first):
     tried = []

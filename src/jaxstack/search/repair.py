@@ -17,6 +17,8 @@ from jaxstack.search import halving
 
 MAX_TRIALS = 40
 MAX_CULPRITS = 3
+_REACHES = (1, 2, None)
+"""Every package is moved by a release or two before any is moved further."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,13 @@ class Search:
         if any(failure.name == "requirements" for failure in state.failures):
             yield self._better(state, repair)
         moves = self._moves(state)
-        for reach in (1, None):  # One release on, for each of them, is a smaller change than many for one.
+        for reach in _REACHES:
             for name, newer in moves.items():
                 yield self._moved(state, name, newer=newer, reach=reach)
         if "jax" in state.versions and not repair.as_of:
             day = min(self._day("jax", state.versions["jax"]) + releases.SETTLING, releases.today())
             yield self._better(state, replace(repair, as_of=day.isoformat()))
-        for reach in (1, None):
+        for reach in _REACHES:
             for name, newer in moves.items():
                 yield self._moved(state, name, newer=not newer, reach=reach)
 
@@ -142,7 +144,10 @@ class Search:
         return result if after < before or (is_next_need and repair.pins == state.repair.pins) else None
 
     def _day(self, name: str, version: str) -> date:
-        return releases.published(self.index, name).get(Version(version)) or self.era
+        """From version 1 on, a patch release may come long after the code that it holds."""
+        known, exact = releases.published(self.index, name), Version(version)
+        series = [day for each, day in known.items() if day and each.release[:2] == exact.release[:2]]
+        return (min(series, default=None) if exact.major else known.get(exact)) or self.era
 
 
 def failures_in(report: Report, earlier: Sequence[Result] = ()) -> tuple[Result, ...]:
