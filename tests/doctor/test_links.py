@@ -38,6 +38,24 @@ def having(empty, layer):
     return install
 
 
+@pytest.mark.parametrize(
+    ("first", "user", "requires", "status"),
+    [
+        ("import chex", "from app.core import x", (), "fail"),
+        ("from base import gone", "from . import (\n  core,\n)", (), "fail"),
+        ("import chex", "def f():\n  from app.core import x", (), "pass"),
+        ("import chex", "import app.core", ('chex; extra == "all"',), "pass"),
+        ("try: import chex\nexcept ImportError: pass", "import app.core", (), "pass"),
+    ],
+    ids=["undeclared", "stale", "a small part", "an extra", "guarded"],
+)
+def test_a_package_fails_if_most_of_it_cannot_be_imported(having, first, user, requires, status):
+    files = {"app/core.py": first, "app/model.py": f"{user}\n{'#' * 500}", "app/train.py": "raise SystemExit"}
+    report = having(files=files, requires=("jax", "base", *requires)).check("removed-apis")
+    assert report.status == status
+    assert report.missing == (("chex",) if status == "fail" and "chex" in first else ())
+
+
 def test_a_module_that_shares_its_name_with_its_class_is_still_a_module(having, layer):
     files = {
         "bio/__init__.py": "from bio.Writer import Writer",

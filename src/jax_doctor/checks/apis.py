@@ -40,6 +40,8 @@ class _Stale:
     """How many places call the function that it is in."""
     called: bool
     """Some loaded module names the function or class that it is in."""
+    blocks: bool = False
+    """Most of the package's code cannot be imported because of it."""
 
 
 def removed_apis(exam: Exam) -> Finding:
@@ -71,8 +73,11 @@ def _is_mismatch(installed: Installed, user: Package, stale: _Stale) -> bool:
     name = providers.python_package(stale.module).name
     if installed.get(name) in installed.plugins:  # The probe has hidden it.
         return False
-    declared = any(need.name == name and "extra" not in need.marker for need in user.requirements)
-    return (declared or stale.module == "pkg_resources") and not (stale.swallowed or stale.conditional)
+    markers = [need.marker for need in user.requirements if need.name == name]
+    declared = any("extra" not in marker for marker in markers)
+    undeclared = stale.blocks and not markers and user in installed.dependents and user in installed.top_level
+    needed = declared or undeclared or stale.module == "pkg_resources"
+    return needed and not (stale.swallowed or stale.conditional)
 
 
 def _is_reached(exam: Exam, user: Package, stale: _Stale) -> bool:
@@ -107,7 +112,11 @@ def _stale_in(installed: Installed, user: Package, found: list[_Stale]) -> Findi
     lines += [
         f"`{each.within}` therefore always fails, and {each.calls} places call it" for each in vital[:1]
     ]
-    finding = Finding("fail" if vital and user in installed.top_level else "warn", "\n".join(lines))
+    if blocking := [each for each in found if each.blocks]:
+        lines.append(f"most of {user.name} therefore cannot be imported")
+    finding = Finding(
+        "fail" if (vital or blocking) and user in installed.top_level else "warn", "\n".join(lines)
+    )
     if absent := [stale.module for stale in found if stale.kind == "absent"]:
         return supply(installed, absent[0], [user], finding)
     used = filter(None, (installed.provider(stale.module) for stale in found))

@@ -29,7 +29,8 @@ def check(packages: list[tuple[str, str, list[str], bool]], whole_environment: b
     stale: list[dict[str, Any]] = []
     for _, root, paths, built_on_jax in packages:
         files = [f"{root}/{path}" for path in paths]
-        reached = _reached(files, loaded)
+        beside = _beside_bare_inits(files, loaded)
+        reached, before = beside.union(filter(loaded.__contains__, files)), len(stale)
         own = {path.partition("/")[0] for path in paths if path.count("/") == 1 and "/__init__.py" in path}
         for file in files:
             loaded.pop(file, None)
@@ -40,6 +41,8 @@ def check(packages: list[tuple[str, str, list[str], bool]], whole_environment: b
                 uses = sources.uses(Path(file), _Outside(own) if file in reached else sources.JAX)
                 count += len(uses)
                 stale += _stale(file, uses, file in reached)
+        with contextlib.suppress(OSError):
+            _mark_blocking(stale[before:], beside)
     for file, module in loaded.items() if whole_environment else ():
         with contextlib.suppress(*_UNREADABLE):
             if roots := _suspects(file, module):
@@ -79,15 +82,50 @@ def _is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
 
 
-def _reached(files: list[str], loaded: dict[str, ModuleType]) -> set[str]:
+def _mark_blocking(stale: list[dict[str, Any]], modules: set[str]) -> None:
+    """Notes the uses that keep most of these modules' code from being imported, also through each other."""
+    at_import = [
+        use
+        for use in stale
+        if use["file"] in modules and not (use["within"] or use["conditional"] or use["swallowed"])
+    ]
+    needs = {file: _siblings_imported(Path(file)) for file in modules} if at_import else {}
+    for missing in {use["module"] for use in at_import}:
+        uses = [use for use in at_import if use["module"] == missing]
+        blocked = {use["file"] for use in uses}
+        while more := {file for file in modules - blocked if needs[file] & blocked}:
+            blocked |= more
+        for use in uses:
+            use["blocks"] = _size(blocked) > _size(modules - blocked)
+
+
+def _size(files: set[str]) -> int:
+    return sum(Path(file).stat().st_size for file in files)
+
+
+def _siblings_imported(file: Path) -> set[str]:
+    """By the lines that are not indented, and so always run."""
+    own = rf"(?:\.|{re.escape(file.parent.name)}\b\.?)"
+    lines = re.findall(
+        rf"^(?:from {own}(\w+)|import {own}(\w+)|from {own} import (\([^)]*|.*))",
+        file.read_text(encoding="utf-8", errors="replace"),
+        re.MULTILINE,
+    )
+    return {
+        str(file.with_name(f"{name}.py")) for line in lines for name in re.findall(r"\w+", " ".join(line))
+    }
+
+
+def _beside_bare_inits(files: list[str], loaded: dict[str, ModuleType]) -> set[str]:
+    """Where an __init__.py loads nothing else from its folder, users import the modules beside it themselves.
+
+    They are only read here, as one of them may be a script that runs when it is imported.
+    """
     reached = {file for file in files if file in loaded}
-    # Where an __init__.py loads nothing else from its folder, users import the modules beside it themselves.
     busy = {str(parent) for file in reached for parent in Path(file.removesuffix("/__init__.py")).parents}
     bare = {file.removesuffix("/__init__.py") for file in reached} - busy
     tops = {folder for folder in bare if f"{folder.rpartition('/')[0]}/__init__.py" not in reached}
-    return reached | {
-        file for file in files if (path := file.rpartition("/"))[0] in tops and path[2][0] != "_"
-    }
+    return {file for file in files if (path := file.rpartition("/"))[0] in tops and path[2][0] != "_"}
 
 
 class _Outside:

@@ -154,10 +154,11 @@ class _Environment:
         versions = {**({"jax": self.versions["jax"]} if "jax" in kept else {}), **repair.pins}
         if "jax" in repair.pins:
             kept = {name: version for name, version in kept.items() if name not in JAX_FAMILY}
+        # Before 0.4.30, jax did not require the jaxlib that it needs.
         plugins = [
-            f"{name}=={versions['jax']}"
+            f"{name}{'<=' if name == 'jaxlib' else '=='}{versions['jax']}"
             for name in wanted
-            if name.startswith("jax-cuda") and "jax" in versions
+            if name.startswith(("jax-cuda", "jaxlib")) and name in JAX_FAMILY and "jax" in versions
         ]
         requirements = [
             *(f"{name}=={version}" for name, version in versions.items()),
