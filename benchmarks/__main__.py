@@ -4,6 +4,7 @@ import argparse
 import compileall
 import os
 import sys
+import sysconfig
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -30,7 +31,9 @@ options = parser.parse_args()
 if unknown := set(options.cases) - set(CASES):
     parser.error(f"no case {min(unknown)}")
 
-compileall.compile_dir(CHECKOUT / "src", quiet=1)  # An installed jaxstack has bytecode.
+# An installed jaxstack has bytecode after its first run, and so have its dependencies.
+for folder in (CHECKOUT / "src", sysconfig.get_path("purelib")):
+    compileall.compile_dir(folder, quiet=2)
 with tempfile.TemporaryDirectory(prefix="bench-") as name, ExitStack() as running:
     top, chosen = Path(name), options.cases or CASES
     folders = [
