@@ -22,13 +22,14 @@ from packaging.utils import parse_wheel_filename
 from benchmarks import buildkit
 from jaxstack import conda
 from jaxstack.base import bases
+from jaxstack.engines import direct
 from jaxstack.engines.docker import context_wheels
 from jaxstack.oci.model import Image
 from jaxstack.oci.registry import Crane, Repository
 from jaxstack.wheels.supply import Supply
 from support import services
 from support.doctor import add_doctor
-from support.index import Index
+from support.index import Index, requested_part
 from support.project import CHECKOUT, TINY, Folder
 
 STACKS = {"cpu": "jax0.7.0-cpu", "cuda12": "jax0.7.0-cuda12", "maxtext": "jax0.12.1-cpu-maxtext"}
@@ -74,9 +75,10 @@ def _send_file(request):
     if not request.path.startswith("/files/"):
         return False
     path = request.server.index.folder / unquote(request.path.rpartition("/")[2])
-    request.reply(200, headers={"Content-Length": path.stat().st_size})
+    status, headers, part = requested_part(request, path.stat().st_size)
+    request.reply(status, headers=headers | {"Content-Length": len(part)})
     with path.open("rb") as file:
-        request.connection.sendfile(file) if request.command == "GET" else None
+        request.connection.sendfile(file, part.start, len(part)) if request.command == "GET" else None
     return True
 
 
@@ -193,11 +195,18 @@ class Bench:
         repository.tag(image.digest, tag)
 
     def forget(self, subject, *kinds):
-        """Drop the subject's own layers from the cache, so that they are made and written again."""
+        """Drop the subject's own layers from the cache, so that they are made and written again.
+
+        A device's Debian packages stay, as the other ways do not install them.
+        """
+        project = subject.folder.open()
+        system = direct.system_of(
+            spec := project.spec(subject.stack), bases.cached(project.store, spec), project.store
+        )
         for kind in ("builds", "installed", "layers", *kinds):
             shutil.rmtree(self.cache / "records" / kind, ignore_errors=True)
-        for layer in set(subject.image.layers) - set(subject.base.layers):
-            subject.folder.open().store.path(layer.digest).unlink(missing_ok=True)
+        for layer in set(subject.image.layers) - set(system.image.layers):
+            project.store.path(layer.digest).unlink(missing_ok=True)
 
     def pushed(self, subject, tag):
         """The bytes of a pushed image's layers above the base."""

@@ -64,6 +64,15 @@ class Index:
         return [path.rpartition("/")[2] for path in self.requests if path.startswith("/files/")]
 
 
+def requested_part(request, size):
+    """The status, headers and byte range with which to answer a request for a file."""
+    if not (wanted := request.headers.get("Range")):
+        return 200, {}, range(size)
+    first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+    part = range(size)[first : last + 1]
+    return 206, {"Content-Range": f"bytes {first}-{part[-1]}/{size}"}, part
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
@@ -100,7 +109,9 @@ class _Handler(BaseHTTPRequestHandler):
         ):
             self.reply(401, headers={"WWW-Authenticate": "Basic"})
         elif kind == "files" and (index.folder / name).is_file():
-            self.reply(200, (index.folder / name).read_bytes())
+            content = (index.folder / name).read_bytes()
+            status, headers, part = requested_part(self, len(content))
+            self.reply(status, content[part.start : part.stop], headers)
         elif kind == "simple" and name in index.projects:
             page = {
                 "meta": {"api-version": "1.1"},

@@ -3,6 +3,7 @@
 from jaxstack.base import bases, tools
 from jaxstack.base.model import Base
 from jaxstack.engines import filelayers, links, steps, venv
+from jaxstack.host import parallel
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.spec import INPUTS_LABEL, ImageSpec
@@ -33,13 +34,15 @@ def system_of(spec: ImageSpec, base: Base, store: Store) -> Base:
 
 def installed(spec: ImageSpec, base: Base, store: Store) -> Image:
     """The base with the venv complete, but none of the spec's settings or copied files."""
-    if spec.installed is None:
-        wheels = layers.of(store, spec, len(base.image.layers))
-    else:
-        from jaxstack.engines import ontop
+    with parallel.Pool(1) as meanwhile:
+        installing = meanwhile.submit(system_of, spec, base, store)
+        if spec.installed is None:
+            wheels = layers.of(store, spec, len(base.image.layers))
+        else:
+            from jaxstack.engines import ontop
 
-        wheels = ontop.wheels(store, spec, base)
-    system = system_of(spec, base, store)
+            wheels = ontop.wheels(store, spec, base)
+    system = installing.result()
     described = venv.files(store.cache, system, spec, wheels.versions)
     # A workload's layers lie on top of its stack's, as Docker shares only a common bottom of layers.
     return base.image.with_layers(

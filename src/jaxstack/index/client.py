@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, cached_property
@@ -24,13 +24,13 @@ from pip._vendor.requests import RequestException
 from pip._vendor.urllib3.exceptions import HTTPError
 
 from jaxstack.errors import InputError, JaxstackError
-from jaxstack.host import parallel
 from jaxstack.host.progress import Advance
-from jaxstack.index import lockfiles, memory, settings, urls
+from jaxstack.index import lockfiles, memory, ranges, settings, urls
 from jaxstack.index.settings import Sources
 
 ATTEMPTS = 4
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
+_AS_STORED = {"Accept-Encoding": "identity"}
 _NETWORK_ERRORS = (RequestException, HTTPError, PipError)
 
 
@@ -201,17 +201,20 @@ class Index:
             length = response.headers.get("Content-Length")
             return int(length) if length else sum(map(len, response.raw.stream(decode_content=False)))
 
-    def download(self, url: str, what: str, into: BinaryIO, advance: Advance) -> str:
+    def download(self, url: str, what: str, into: BinaryIO, advance: Advance, size: int = 0) -> str:
         """Fetch a file, again from the start if the connection breaks, and return its SHA-256."""
+
+        def get(headers: dict[str, str]) -> AbstractContextManager[Any]:
+            return self.get(url, what, _AS_STORED | headers)
+
         for attempt in range(ATTEMPTS):
             digest = hashlib.sha256()
             advance(-into.tell())
             into.seek(0)
             into.truncate()
-            with self.get(url, what) as response:
+            with closing(ranges.chunks(get, what, size)) as chunks:
                 try:
-                    while chunk := response.raw.read(1 << 20):
-                        parallel.checkpoint()
+                    for chunk in chunks:
                         digest.update(chunk)
                         into.write(chunk)
                         advance(len(chunk))
@@ -239,7 +242,7 @@ class Index:
     @contextmanager
     def get(self, url: str, what: str, headers: dict[str, str] | None = None) -> Iterator[Any]:
         try:
-            response = self.session.get(url, headers=headers or {"Accept-Encoding": "identity"}, stream=True)
+            response = self.session.get(url, headers=headers or _AS_STORED, stream=True)
         except _NETWORK_ERRORS as error:
             raise JaxstackError(f"cannot reach the package index for {what}: {error}") from None
         with response:

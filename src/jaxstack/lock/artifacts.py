@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -93,7 +93,8 @@ class Downloads:
         for file in self._offered(pin):
             if file.filename == artifact.filename and file.sha256 in (None, artifact.sha256):
                 try:
-                    return self.path(self._download(pin, file, (artifact.sha256,), advance))
+                    sized = replace(file, size=artifact.size)
+                    return self.path(self._download(pin, sized, (artifact.sha256,), advance))
                 except _WrongHashError as error:
                     failure = error
         raise failure
@@ -130,7 +131,7 @@ class Downloads:
     def _download(self, pin: Pin, file: "File", hashes: tuple[str, ...], advance: Advance) -> Artifact:
         with self.cache.scratch() as scratch:
             with (scratch / file.filename).open("wb") as partial:
-                sha256 = self.index.download(file.url, file.filename, partial, advance)
+                sha256 = self.index.download(file.url, file.filename, partial, advance, file.size or 0)
             if sha256 not in hashes:
                 raise _WrongHashError(
                     f"{file.filename} has the hash sha256:{sha256}, which the lock does not allow for "

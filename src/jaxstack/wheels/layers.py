@@ -110,14 +110,16 @@ def _pack(supply: Supply, groups: Sequence[Group]) -> list[_Packed]:
     store.announce(packed.layer for packed in done.values())
     if missing := [group for group in groups if group not in done]:
         from jaxstack.base.bytecode import Compilers
+        from jaxstack.index import ranges
 
         wheels = [wheel for group in missing for wheel in group]
         label = f"making {len(missing)} of {len(groups)} layers from {len(wheels)} wheels"
+        large = sum(wheel.artifact.size >= ranges.LARGE for wheel in wheels)  # These mostly wait their turn.
         with (
             Compilers(store.cache, spec.python) as compilers,
             progress.step(label, sum(wheel.artifact.size for wheel in wheels)) as advance,
             parallel.Pool(len(missing)) as packers,
-            parallel.Pool(parallel.CONNECTIONS) as fetchers,
+            parallel.Pool(parallel.CONNECTIONS + large) as fetchers,
         ):
             paths = {wheel: fetchers.submit(supply.fetch, wheel, advance) for wheel in wheels}
             made = packers.each(lambda group: _make(store, spec, compilers, group, paths), missing)
