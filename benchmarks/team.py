@@ -74,6 +74,8 @@ def teammate(bench, name):
                 "",
             )
     app.set(checks=[])
+    _empty_machine(bench)
+    _empty_daemon(bench)
 
 
 def pin(bench, name):
@@ -92,6 +94,8 @@ def pin(bench, name):
         Way(partial(changed.submit, bench.top / "empty"), partial(before, _empty_machine)),
         Way(partial(changed.buildx, run="jax-doctor"), partial(before, _empty_daemon)),
     )
+    _empty_machine(bench)
+    _empty_daemon(bench)
     yield versus(f"{name}, one small pin changed, empty cache, checks included", ours, "BuildKit", theirs)
 
 
@@ -141,7 +145,7 @@ def wheel(bench, name):
         bench.runs, Way(partial(run, "--no-test"), app.edit), Way(partial(run, "--push"), app.edit)
     )
     yield f"{name}, an edit in a project installed as a wheel, to built", f"{built:.2f} s", "", ""
-    yield "the same to pushed, with jax-doctor, which sees the package", f"{pushed:.2f} s", "", ""
+    yield "the same to pushed, with the checks that read the package", f"{pushed:.2f} s", "", ""
 
 
 def large(bench, name):
