@@ -80,7 +80,11 @@ def teammate(bench, name):
 
 def pin(bench, name):
     app = _plain(bench, name)
-    changed = Workload(bench, name, "pin", dates={"humanize": "2025-01-01"})
+    # MaxText holds its packages to their newest releases, so only an override moves one.
+    change = (
+        {"overrides": ["humanize==4.11.0"]} if name == "maxtext" else {"dates": {"humanize": "2025-01-01"}}
+    )
+    changed = Workload(bench, name, "pin", **change)
     new, old = (each.subject.folder.pins(each.stack) for each in (changed, app))
     assert new["humanize"] != old["humanize"]
 

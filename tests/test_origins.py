@@ -271,8 +271,12 @@ def test_a_substitute_in_a_lock_from_0_2_0_is_found(tiny, index, indexes):
     tiny.matrix(TINY, WORKLOAD % "packages: [lib]").lock(STACK)
     path = tiny.root / "images" / STACK / "requirements.txt"
     path.write_text(old := re.sub(r"# settings: .*\n", "", path.read_text()))
-    tiny.matrix(TINY, WORKLOAD % f"packages: [lib], indexes: ['{indexes[1].url}']").lock(STACK)
+    tiny.matrix(TINY, WORKLOAD % f"packages: [lib], indexes: ['{indexes[1].url}']")
+    tiny.run("build", "--no-test", STACK)
     assert path.read_text() == old
+    tiny.lock(STACK)
+    assert re.subn(r"# settings: .*\n", "", path.read_text()) == (old, 1)
+    path.write_text(old)
 
     private = indexes[0].add("lib", "1.0", PRIVATE, day=None)
     tiny.matrix(TINY, WORKLOAD % f"packages: [lib], indexes: ['{indexes[0].url}']")
@@ -283,6 +287,14 @@ def test_a_substitute_in_a_lock_from_0_2_0_is_found(tiny, index, indexes):
     indexes[0].fault = None
     pins, said = tiny.lock(STACK)
     assert ("held a substitute" in said, pins["lib"].hashes) == (True, (sha256(private),))
+
+
+def test_a_packages_own_date_is_named_where_it_hides_a_release(tiny, index):
+    index.add("lib", "1.0", day="2024-01-01")
+    index.add("lib", "2.0", day="2025-01-01")
+    tiny.matrix(TINY, WORKLOAD % "packages: [lib>=2], dates: {lib: 2024-06-01}")
+    said = tiny.run("lock", STACK, status=2).stderr
+    assert ("Set `dates: {lib: 2025-01-01}`" in said, "as_of" in said) == (True, False)
 
 
 @pytest.mark.parametrize("secret", ["MADE/UP+pw==", "made@up#p w:1?"])

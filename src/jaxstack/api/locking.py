@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from jaxstack import spec
@@ -93,8 +94,7 @@ def _corrected(cache: Cache, stack: Stack, locks: Locks) -> Locks | None:
     """For a current lock from 0.2.0 that holds a substitute: the right lock. It is looked for once."""
     if not locks.packages or locks.packages.settings:
         return None
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(("PIP_", "UV_")))
-    if cache.get(_AUDITED, key := key_of(str(locks.packages), locks.inputs.settings, settings)):
+    if cache.get(_AUDITED, key := _audit_key(locks)):
         return None
     from jaxstack.lock import audit
 
@@ -112,6 +112,24 @@ def _corrected(cache: Cache, stack: Stack, locks: Locks) -> Locks | None:
     else:
         cache.put(_AUDITED, key, True)
     return corrected
+
+
+def _audit_key(locks: Locks) -> str:
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(("PIP_", "UV_")))
+    return key_of(str(locks.packages), locks.inputs.settings, settings)
+
+
+def migrated(cache: Cache, stack: Stack, locks: Locks) -> Locks:
+    """Give 0.2.0's locks today's header once they are known to be right, so that no machine asks again."""
+    if stack.parent and locks.parent:
+        locks = replace(locks, parent=migrated(cache, stack.parent, locks.parent))
+    if not locks.packages or locks.packages.settings or not cache.get(_AUDITED, _audit_key(locks)):
+        return locks
+    from jaxstack.lock import audit
+
+    if audit.has_private_sources(locks):
+        lock_files.write(stack, locks := locks.with_pins(locks.pins, locks.as_of))
+    return locks
 
 
 def _say_substitutes(stack: Stack, sentences: Iterable[str]) -> None:

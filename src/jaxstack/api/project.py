@@ -84,7 +84,7 @@ class Project:
         stack = self.stack(stack)
         with self.working():
             locks = locking.lock(self.cache, self.matrix, stack, upgrade=upgrade)
-            locking.render_files(stack, locks)
+            locking.render_files(stack, locks := locking.migrated(self.cache, stack, locks))
         return locks
 
     def spec(self, stack: Stack | str) -> ImageSpec:

@@ -10,14 +10,20 @@ from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack
 
 
-def corrected(cache: Cache, stack: Stack, locks: Locks) -> Locks | None:
-    """The lock as today's rules resolve it, keeping its pins where they are right. None if they all are."""
-    index, inputs = Index(locks.inputs.sources, retries=False), locks.inputs
+def has_private_sources(locks: Locks) -> bool:
+    """Without any, this machine cannot tell a substitute."""
+    index, inputs = Index(locks.inputs.sources), locks.inputs
     sources = index.sources
     has_choice = sources.first or sources.extra or sources.find_links or sources.explicit or index.fallback
     # One index alone can hold private files beside public ones, unless it is the public index.
-    if not (has_choice or inputs.settings or inputs.projects) and sources.default == index.public:
+    return bool(has_choice or inputs.settings or inputs.projects or sources.default != index.public)
+
+
+def corrected(cache: Cache, stack: Stack, locks: Locks) -> Locks | None:
+    """The lock as today's rules resolve it, keeping its pins where they are right. None if they all are."""
+    if not has_private_sources(locks):
         return None
+    index, inputs = Index(locks.inputs.sources, retries=False), locks.inputs
     index.files("jax")  # With no network, this ends the audit at once.
     again = update.resolved(cache, stack, locks)
     has_other_dependencies = bool(inputs.projects) and again.pins != locks.pins

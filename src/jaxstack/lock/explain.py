@@ -32,6 +32,11 @@ def conflict(
         dates = ", ".join(f"{name}: {day}" for name, (_, day) in hidden.items())
         latest = max(day for _, day in hidden.values())
         section = f"the workload {stack.workload}" if stack.workload else f"jax {stack.jax}"
+        if not hidden.keys().isdisjoint(inputs.dates):
+            return UnsatisfiableError(
+                f"{stack.where('dates')}: {stack.name} needs files that were uploaded after the day that "
+                f"`dates` gives them: {textwrap.shorten(versions, 300)}.\nSet `dates: {{{dates}}}`."
+            )
         return UnsatisfiableError(
             f"{where}: {stack.name} needs files that were uploaded after its `as_of` of {inputs.as_of}: "
             f"{textwrap.shorten(versions, 300)}.\nUnder {section}, set `as_of: {latest}`"
