@@ -8,6 +8,8 @@ import pytest
 from doctor.environments import Environment, create, wheels
 
 from jax_doctor.bundle import bundle
+from jaxstack import conda
+from jaxstack.cache import Cache
 
 
 @pytest.fixture(scope="package")
@@ -31,6 +33,12 @@ def doctor(store: Path) -> Path:
     path = store / "any name will do"
     path.write_bytes(bundle())
     return path
+
+
+@pytest.fixture(scope="package")
+def python_3_12(cache: Path) -> str:
+    """For releases that have no wheel for a later Python."""
+    return str(conda.tool(Cache(cache), "python3.12"))
 
 
 @pytest.fixture(scope="package")

@@ -5,9 +5,6 @@ from dataclasses import dataclass
 import pytest
 from doctor.environments import create, statuses, uv
 
-from jaxstack import conda
-from jaxstack.cache import Cache
-
 
 @dataclass(frozen=True)
 class Pair:
@@ -64,11 +61,6 @@ PAIRS = {
         "ml-dtypes",
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def python_3_12(store):
-    return str(conda.tool(Cache(store / "cache"), "python3.12"))
 
 
 @pytest.mark.matrix

@@ -1,7 +1,7 @@
 """A real CPU stack: healthy, with other real wheels laid over it, and with its arithmetic sabotaged."""
 
 import pytest
-from doctor.environments import create, package, sabotage, statuses, wheels
+from doctor.environments import create, package, sabotage, statuses, uv, wheels
 
 
 def test_a_shipped_stack_passes_every_check(stack):
@@ -25,15 +25,17 @@ def test_a_quick_run_trains_nothing(stack):
     assert not {"cpu-train-step", "imports", "flax-nnx"} & set(results)
 
 
-def test_a_wheel_built_for_numpy_1_is_named_and_nothing_else(stack, layer):
-    environment = stack.layered(wheels(layer, "ml-dtypes==0.3.2"))
+def test_a_wheel_built_for_numpy_1_is_named_and_nothing_else(doctor, layer, python_3_12):
+    environment = create(layer, doctor, "--exclude-newer", "2025-08-09", "jax==0.7.0", python=python_3_12)
+    uv("pip", "install", "--python", layer, "--no-deps", "ml-dtypes==0.3.2")
     abi, start, train = environment.checks("numpy-abi", "backend-init", "cpu-train-step")
     assert (abi.status, abi.packages) == (start.status, start.packages) == ("fail", ("ml-dtypes",))
     assert train.status == "unverified"
 
 
-def test_the_oldest_supported_jax_passes_every_check(doctor, layer):
-    results = create(layer, doctor, "--exclude-newer", "2024-05-25", "jax[cpu]==0.4.28").report()
+def test_the_oldest_supported_jax_passes_every_check(doctor, layer, python_3_12):
+    wanted = ["--exclude-newer", "2024-05-25", "jax[cpu]==0.4.28"]
+    results = create(layer, doctor, *wanted, python=python_3_12).report()
     assert statuses(results, "pass") == set(results)
 
 

@@ -35,6 +35,10 @@ FAULTS = {
 }
 
 
+def carries_a_blob(request):
+    return "/blobs/uploads/" in request.path and bool(request.body)
+
+
 def assert_whole(remote, gateway, digest):
     assert remote.tags() == {REV1: digest, APP: digest}
     assert len(remote.attached(digest, gateway)) == 3
@@ -85,7 +89,7 @@ def test_a_download_ends_only_if_it_stalls(app, remote, gateway, monkeypatch, tm
 def test_a_stalled_upload_ends_the_push(app, remote, gateway, monkeypatch):
     app.build()
     ended = threading.Event()
-    gateway.fault = lambda request: request.command == "PATCH" and ended.wait(60)
+    gateway.fault = lambda request: carries_a_blob(request) and ended.wait(60)
     monkeypatch.setattr(refusals, "SILENCE_SECONDS", 2)
     assert "no answer in 2 s" in app.run("push", APP, status=1).stderr
     ended.set()
@@ -109,6 +113,7 @@ def test_a_push_survives_each_kind_of_fault(app, remote, gateway):
 def test_a_fault_may_last_for_many_tries(app, remote, gateway, fault, place):
     method, part = place.split()
     times = 4 if fault == "token expired" else 7  # a refused login gets few tries, lest an account be locked
+    app.edit(os.urandom(1 << 20).hex())  # Only a large layer goes up by PATCH.
     gateway.referrers, digest, hits = None, app.build().digest, []
 
     def strike(request):
@@ -138,7 +143,7 @@ def test_a_login_that_expires_is_read_again(app, remote, gateway):
 
     def expire(request):
         # Once among the blobs, which go side by side, and once at the tag.
-        moments = [request.command == "PATCH", request.command == "PUT" and REV1 in request.path, False]
+        moments = [carries_a_blob(request), request.command == "PUT" and REV1 in request.path, False]
         with turn:
             if not moments[len(renewals)]:
                 return
@@ -267,7 +272,7 @@ def test_a_push_killed_before_it_lists_an_attachment_is_finished_by_the_next(app
 
 def test_an_interrupted_push_leaves_no_process_behind(app, remote, gateway):
     app.build()
-    push = kill_at(app, gateway, remote, lambda request: request.command == "PATCH", signal.SIGTERM)
+    push = kill_at(app, gateway, remote, lambda request: carries_a_blob(request), signal.SIGTERM)
     assert push.returncode == 130
     with pytest.raises(ProcessLookupError):
         os.killpg(push.pid, 0)
