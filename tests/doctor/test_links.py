@@ -45,9 +45,10 @@ def having(empty, layer):
         ("from base import gone", "from . import (\n  core,\n)", (), "fail"),
         ("import chex", "def f():\n  from app.core import x", (), "pass"),
         ("import chex", "import app.core", ('chex; extra == "all"',), "pass"),
+        ("import alpha", "import app.core", ('alpha-fork; extra == "all"',), "pass"),
         ("try: import chex\nexcept ImportError: pass", "import app.core", (), "pass"),
     ],
-    ids=["undeclared", "stale", "a small part", "an extra", "guarded"],
+    ids=["undeclared", "stale", "a small part", "an extra", "perhaps an extra", "guarded"],
 )
 def test_a_package_fails_if_most_of_it_cannot_be_imported(having, first, user, requires, status):
     files = {"app/core.py": first, "app/model.py": f"{user}\n{'#' * 500}", "app/train.py": "raise SystemExit"}

@@ -76,6 +76,9 @@ def _is_mismatch(installed: Installed, user: Package, stale: _Stale) -> bool:
     markers = [need.marker for need in user.requirements if need.name == name]
     declared = any("extra" not in marker for marker in markers)
     undeclared = stale.blocks and not markers and user in installed.dependents and user in installed.top_level
+    # An extra may bring the module under another name, unless its package is known.
+    has_extras = any("extra" in need.marker for need in user.requirements)
+    undeclared &= bool(providers.known_python_package(stale.module)) or not has_extras
     needed = declared or undeclared or stale.module == "pkg_resources"
     return needed and not (stale.swallowed or stale.conditional)
 

@@ -4,6 +4,7 @@ import datetime
 import posixpath
 import re
 from collections.abc import Callable, Collection
+from functools import cache
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -85,6 +86,7 @@ def is_location(text: str) -> bool:
     )
 
 
+@cache  # Every stack repeats the matrix's packages.
 def requirement(text: str) -> str:
     text = text.strip()
     if not text.isprintable():
