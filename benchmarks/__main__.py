@@ -1,4 +1,4 @@
-"""Prints a Markdown table. Needs root, for its Docker daemons, and 40 GB of disk for every case."""
+"""Prints a Markdown table. Needs root, for its Docker daemons, and 60 GB of disk for every case."""
 
 import argparse
 import compileall
