@@ -285,7 +285,7 @@ def test_a_push_killed_at_any_request_leaves_no_tag_on_a_partial_image(app, remo
     app.run("push", APP)
     # The count varies a little, as uploads that run side by side may each ask for a token.
     total, left = len(gateway.requests), Counter()
-    for point in dice.sample(range(1, total + 1), rounds):
+    for point in dice.sample(range(1, total + 1), min(rounds, total)):
         fresh = Remote(gateway.origin, gateway.address, Path(remote.folder))
         fresh.mount(seed.layers, seed.remote)
         push = kill_at(

@@ -30,6 +30,8 @@ PIECE = 1 << 18
 _LONGEST_REPLY = 32 << 20
 _LOGIN_TRIES = 3
 """Few, so that a wrong password does not lock the account."""
+_TOKEN_TRIES = 6
+"""A token that was issued shows that the password is right."""
 _REDIRECTS = 5
 
 Body = bytes | Callable[[], Iterable[bytes]] | None
@@ -93,7 +95,7 @@ class Session:
         limit = seconds or refusals.SILENCE_SECONDS
 
         def exchange() -> Reply:
-            for _ in range(_LOGIN_TRIES):
+            for tries in range(1, _TOKEN_TRIES + 1):
                 authorization = self._authorization(scopes, limit)
                 url = urljoin(f"{self._root}/v2/{self.path}/", target)
                 reply = self._follow(method, url, body, headers or {}, authorization, sink, limit)
@@ -103,6 +105,8 @@ class Session:
                     self._challenge = reply.headers.get("WWW-Authenticate", self._challenge)
                     if self._authorizations.get(scopes) == authorization:
                         self._authorizations, self._login = {}, None
+                if tries == _LOGIN_TRIES and not authorization.startswith("Bearer "):
+                    break
             return reply
 
         try:
