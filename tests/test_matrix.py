@@ -100,6 +100,7 @@ def test_a_file_as_people_save_it_means_the_same(load, content):
         ("packages: [flax]", "env: [A=1]", "env: expected keys with values"),
         ("[cpu, tpu]", "[]", "has no devices"),
         ('  "0.10.0"', '\t"0.10.0"', "Indent with spaces"),
+        ("python: ", "python:\N{NO-BREAK SPACE}", "Line 1 has a no-break space"),
         ("[flax]", "[flax", "not valid YAML"),
         (CLEAN, "", "`jax` is required"),
         (CLEAN, "- a", "expected keys with values"),

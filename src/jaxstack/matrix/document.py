@@ -53,6 +53,9 @@ def parse(path: Path, content: bytes) -> Document:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if (place := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            number = content.count(b"\n", 0, place) + 1
+            hint += f" Line {number} has a no-break space; type a plain one."
         opened = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(f"{path}:{line}: not valid YAML: {error.problem}{opened}.{hint}") from None
     except yaml.reader.ReaderError as error:
