@@ -95,8 +95,9 @@ def _mark_blocking(stale: list[dict[str, Any]], modules: set[str]) -> None:
         blocked = {use["file"] for use in uses}
         while more := {file for file in modules - blocked if needs[file] & blocked}:
             blocked |= more
+        is_most = _size(blocked) > _size(modules - blocked)
         for use in uses:
-            use["blocks"] = _size(blocked) > _size(modules - blocked)
+            use["blocks"] = is_most
 
 
 def _size(files: set[str]) -> int:

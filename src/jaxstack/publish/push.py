@@ -84,11 +84,8 @@ class Publisher:
     def push_as(self, admitted: Admitted, tag: str) -> Pushed:
         """Under this tag alone."""
         image = admitted.build.image
-        with parallel.Pool(1) as meanwhile:
-            earlier = meanwhile.submit(self.repository.manifest, tag)
-            self._upload(admitted)
-        # A registry may refuse to say that a repository does not exist yet.
-        if new := bool(earlier.exception()) or earlier.result() != image.manifest:
+        self._upload(admitted)
+        if new := self.repository.manifest(tag) != image.manifest:
             self.repository.tag(image.digest, tag)
         return Pushed(Published(self.repository.name, tag, image.digest), new)
 
