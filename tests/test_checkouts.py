@@ -56,9 +56,9 @@ def test_a_submodule_that_is_not_checked_out_stops_a_copy_that_reaches_it(clone,
 def test_an_absent_submodule_stops_a_package_unless_it_is_not_needed(clone):
     assert list(copied(clone, "{'t*.py': /app, configs: /c}")) == ["app/train.py", "c/a.yaml"]
     with pytest.raises(InputError, match="lib/models is a submodule"):
-        packages.of(Cache(clone.cache), stack_of(clone, "{}"), ".", "ours")
+        packages.read(Cache(clone.cache), stack_of(clone, "{}"), ".", "ours")
     clone.write(".dockerignore", "lib/models")
-    assert packages.of(Cache(clone.cache), stack_of(clone, "{}"), ".", "ours").files
+    assert packages.read(Cache(clone.cache), stack_of(clone, "{}"), ".", "ours").files
 
 
 @pytest.mark.parametrize("source", [".", "configs", "configs/*.yaml", "configs/b.yaml", "**/*.yaml"])
@@ -191,7 +191,7 @@ def test_a_backend_gets_the_history_of_submodules_and_no_path_of_the_host(clone,
     stack = stack_of(clone, "{}")
     subprocess.run(["chown", "-R", "1234", clone.root], check=True)
     copy = Folder(
-        packages.of(Cache(clone.cache), stack, ".", "p").write_under(tmp_path / "copy"), clone.cache
+        packages.read(Cache(clone.cache), stack, ".", "p").write_under(tmp_path / "copy"), clone.cache
     )
     assert "lib/models/net.py" in copy.git("ls-files", "--recurse-submodules").split()
     assert str(tmp_path) not in copy.git("config", "--local", "--list")
@@ -270,7 +270,7 @@ def test_rendering_does_not_make_a_version_dirty_but_an_edit_does(tiny):
 
     def history_after(name):
         tiny.write(name, os.urandom(4).hex())
-        return packages.of(Cache(tiny.cache), stack, ".", "p").history
+        return packages.read(Cache(tiny.cache), stack, ".", "p").history
 
     assert history_after("a.log") == history_after(f"images/{STACK}/Dockerfile") != history_after("NOTES")
 

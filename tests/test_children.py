@@ -62,9 +62,9 @@ def with_checks(folder, names, more=""):
 def test_a_notebook_that_exits_early_fails_whatever_is_saved_meanwhile(tiny, tmp_path, cell):
     write_notebook(tiny, "n.ipynb", "x = 1", cell, "x = 2")
     stack = with_checks(tiny, ["n.ipynb"]).open().stack(STACK)
-    (early,) = workload.of(stack)
+    (early,) = workload.read_checks(stack)
     write_notebook(tiny, "n.ipynb", "x = 1")
-    (whole,) = workload.of(stack)
+    (whole,) = workload.read_checks(stack)
     outcome = run_here(early.job, sys.executable, tmp_path)
     assert (outcome.status, outcome.stderr) == (1, "cell 2: the notebook exited before its end\n")
     assert run_here(whole.job, sys.executable, tmp_path).status == 0

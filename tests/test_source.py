@@ -74,7 +74,7 @@ def test_an_untracked_secret_stops_the_build_unless_it_is_named(tiny, name, text
             copied(tiny, entries)
     tiny.write("setup.py", "")
     with pytest.raises(InputError, match="looks like a private key"):
-        packages.of(Cache(tiny.cache), tiny.open().stack(STACK), ".", "app")
+        packages.read(Cache(tiny.cache), tiny.open().stack(STACK), ".", "app")
     assert f"app/{name}" in copied(tiny, f"{{.: /app, {name}: /secret}}")
     tiny.git("add", name)
     assert f"app/{name}" in copied(tiny, "{.: /app}")
@@ -129,12 +129,12 @@ def test_an_edit_that_keeps_the_size_and_time_is_seen(tmp_path, monkeypatch):
     monkeypatch.setattr(hashes, "_SETTLED_NS", -(10**12))
     (path := tmp_path / "file").write_text("one")
     cache, status = Cache(tmp_path / "cache"), path.stat()
-    before = hashes.of(cache, "files", {str(path): status})
+    before = hashes.hash_files(cache, "files", {str(path): status})
     while path.stat().st_ctime_ns == status.st_ctime_ns:
         path.write_text("two")
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert hashes.of(cache, "files", {str(path): status}) == before
-    assert hashes.of(cache, "files", {str(path): path.stat()})[str(path)][2] != before[str(path)][2]
+    assert hashes.hash_files(cache, "files", {str(path): status}) == before
+    assert hashes.hash_files(cache, "files", {str(path): path.stat()})[str(path)][2] != before[str(path)][2]
 
 
 def test_a_local_package_holds_what_pip_wheel_gives_and_follows_its_dependencies(tmp_path, cache):

@@ -19,7 +19,7 @@ def test_trivy_finds_the_release_and_the_source_packages(tiny, tool, tmp_path):
         .splitlines()
     )
     project = tiny.open()
-    (tmp_path / "sbom.json").write_bytes(content := sbom.of(project.store, project.built(CPU)).content)
+    (tmp_path / "sbom.json").write_bytes(content := sbom.make(project.store, project.built(CPU)).content)
     # Scanning for licences reads the packages as a scan for vulnerabilities does, but needs no database.
     options = [
         "--scanners=license",

@@ -69,7 +69,7 @@ def _base(store: Store, spec: ImageSpec, since: float) -> Base:
             from jaxstack.wheels import layers
 
             # Setting Debian up leaves the network and a core idle. An error here recurs in the engine.
-            meanwhile.submit(lambda: layers.of(store, with_built(store, spec), bases.DEBIAN_LAYERS))
+            meanwhile.submit(lambda: layers.install(store, with_built(store, spec), bases.DEBIAN_LAYERS))
         base = bases.get(store, spec, since)
     if since:
         bases.with_packages(store, base, spec.workload_apt, since)
@@ -94,7 +94,7 @@ def restored(store: Store, earlier: Build) -> Build:
 
 def check(store: Store, build: Build, *, again: bool = True) -> Report:
     """Run the checks. Without `again`, only those whose earlier results a change can have affected."""
-    stack, own = build.stack, workload.of(build.stack)
+    stack, own = build.stack, workload.read_checks(build.stack)
     key, runtime = report_key(build, own), "docker" if build.engine == "docker" else None
 
     # The registry is asked only where its answer could save fetching layers.

@@ -89,7 +89,7 @@ def _makings(project: Project, name: str) -> list[object] | None:
             project.matrix.registry,
             project.locks(stack).state,
             project.spec(stack).digest,
-            [check.digest for check in workload.of(stack)],
+            [check.digest for check in workload.read_checks(stack)],
             dockerfile.exists() and dockerfile.read_bytes(),
         ]
     except JaxstackError:

@@ -141,10 +141,12 @@ def _say_substitutes(stack: Stack, sentences: Iterable[str]) -> None:
 
 
 def render_files(
-    stack: Stack, locks: Locks, *, stage: bool = False, memory: Cache | None = None
+    cache: Cache, stack: Stack, locks: Locks, *, stage: bool = False, remember: bool = False
 ) -> ImageSpec:
-    described = spec.of(stack, locks)
-    if changed := render.write(stack, described, locks.inputs, stage=stage, memory=memory):
+    described = spec.describe(cache, stack, locks)
+    if changed := render.write(
+        stack, described, locks.inputs, stage=stage, memory=cache if remember else None
+    ):
         progress.say(f"  wrote {', '.join(changed)} in images/{stack.name}")
     if left_out := described.left_out:
         more = f" and {len(left_out) - NAMED_AT_MOST} more" if left_out[NAMED_AT_MOST:] else ""

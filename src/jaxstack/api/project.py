@@ -84,17 +84,17 @@ class Project:
         stack = self.stack(stack)
         with self.working():
             locks = locking.lock(self.cache, self.matrix, stack, upgrade=upgrade)
-            locking.render_files(stack, locks := locking.migrated(self.cache, stack, locks))
+            locking.render_files(self.cache, stack, locks := locking.migrated(self.cache, stack, locks))
         return locks
 
     def spec(self, stack: Stack | str) -> ImageSpec:
         with self.working():
-            return spec.of(self.stack(stack), self.locks(stack))
+            return spec.describe(self.cache, self.stack(stack), self.locks(stack))
 
     def render(self, stack: Stack | str) -> ImageSpec:
         """Write the Dockerfile and all that a plain `docker build` needs beside it."""
         with self.working():
-            return locking.render_files(self.stack(stack), self.locks(stack), stage=True)
+            return locking.render_files(self.cache, self.stack(stack), self.locks(stack), stage=True)
 
     def stale_files(self, stack: Stack) -> list[str]:
         """The committed files that `render` would change."""
@@ -106,7 +106,7 @@ class Project:
         with self.working():
             if (locks := self.locks(stack)).state != "current":
                 return None
-            return builds.recorded(self.cache, stack, spec.of(stack, locks))
+            return builds.recorded(self.cache, stack, spec.describe(self.cache, stack, locks))
 
     def built(self, stack: Stack | str) -> Build | None:
         """The image of today's inputs, if the cache has it."""
@@ -130,7 +130,7 @@ class Project:
         def work() -> Build:
             render.refuse_hand_edits(chosen)
             locks = locking.lock(self.cache, self.matrix, chosen, locked=locked, refresh_base=refresh_base)
-            described = locking.render_files(chosen, locks, memory=self.cache)
+            described = locking.render_files(self.cache, chosen, locks, remember=True)
             return building.build(self.store, chosen, described, engine, since)
 
         self.team.focus(chosen.name)

@@ -48,7 +48,7 @@ def _list_inputs(project: Project, stack: Stack) -> Iterator[str]:
     """The labels that an image of today's files can have. The first may take building a package's wheel."""
     project.team.focus(stack.name)
     if (locks := project.locks(stack)).state == "current":
-        described = spec.of(stack, locks)
+        described = spec.describe(project.cache, stack, locks)
         yield building.retrying(lambda: with_built(project.store, described)).inputs
         # A backend may write the time into its wheel, which then differs from the publisher's.
         for record, _ in project.team.offers(BUILDS, described.digest):

@@ -49,5 +49,5 @@ def init(
     if any(target.name == "requirements.txt" for target in files):
         with progress.reporting(progress.SILENT):
             for stack in project.matrix.select([]):
-                locking.render_files(stack, project.locks(stack))
+                locking.render_files(project.cache, stack, project.locks(stack))
     return project

@@ -35,7 +35,9 @@ def trials(project: Project) -> Trials:
     store = project.store
     return Trials(
         store,
-        lambda stack, locks: building.retrying(lambda: building.build(store, stack, spec.of(stack, locks))),
+        lambda stack, locks: building.retrying(
+            lambda: building.build(store, stack, spec.describe(project.cache, stack, locks))
+        ),
         lambda build: building.retrying(lambda: building.check(store, building.restored(store, build))),
     )
 
@@ -55,7 +57,7 @@ def adopt(project: Project, proposal: Proposal) -> None:
     project.matrix = matrix.load(path)
     with progress.reporting(progress.SILENT):
         for name in proposal.locks:
-            locking.render_files(stacks[name], lock_files.read(project.cache, stacks[name]))
+            locking.render_files(project.cache, stacks[name], lock_files.read(project.cache, stacks[name]))
 
 
 def add(

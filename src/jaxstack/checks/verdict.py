@@ -13,7 +13,7 @@ REPORTS = Table("reports", Report, shared=True)
 
 def report_key(build: Build, own: Sequence[workload.Check] | None = None) -> str:
     """`own` are the checks that were run; by default, today's."""
-    checks = workload.of(build.stack) if own is None else own
+    checks = workload.read_checks(build.stack) if own is None else own
     return key_of(build.image.digest, [check.digest for check in checks])
 
 
@@ -26,7 +26,7 @@ def stored(cache: Cache, build: Build) -> Report | None:
 def unproven(stack: Stack, report: Report) -> list[str]:
     """The checks that this stack requires and that did not pass."""
     statuses = {check.name: check.status for check in report.checks}
-    own = [check.name for check in workload.of(stack) if statuses.get(check.name) != "pass"]
+    own = [check.name for check in workload.read_checks(stack) if statuses.get(check.name) != "pass"]
     return [*stack.device.unproven(statuses), *own]
 
 

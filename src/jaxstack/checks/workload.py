@@ -19,7 +19,7 @@ class Check:
     """Of everything that its result depends on, apart from the image."""
 
 
-def of(stack: Stack) -> list[Check]:
+def read_checks(stack: Stack) -> list[Check]:
     return [_check(stack, f"workload-{number}", text) for number, text in enumerate(stack.checks, start=1)]
 
 

@@ -40,7 +40,7 @@ def installed(spec: ImageSpec, base: Base, store: Store) -> Image:
     with parallel.Pool(1) as meanwhile:
         installing = meanwhile.submit(system_of, spec, base, store)
         if spec.installed is None:
-            wheels = layers.of(store, spec, len(base.image.layers))
+            wheels = layers.install(store, spec, len(base.image.layers))
         else:
             from jaxstack.engines import ontop
 
@@ -53,6 +53,6 @@ def installed(spec: ImageSpec, base: Base, store: Store) -> Image:
             *wheels.of_stack,
             *system.image.layers[len(base.image.layers) :],
             *wheels.of_workload,
-            filelayers.of(store, spec, described, "venv, lock and jax-doctor"),
+            filelayers.pack(store, spec, described, "venv, lock and jax-doctor"),
         ]
     )

@@ -30,14 +30,14 @@ _SPLIT = 8 << 20
 
 def copied(store: Store, spec: ImageSpec, files: Sequence[File]) -> list[Layer]:
     with parallel.Pool(parallel.CORES) as pool:
-        return pool.each(lambda group: of(store, spec, group[1], group[0]), _groups(files).items())
+        return pool.each(lambda group: pack(store, spec, group[1], group[0]), _groups(files).items())
 
 
 def is_copied(layer: Layer) -> bool:
     return layer.comment.startswith(_COPIED)
 
 
-def of(store: Store, spec: ImageSpec, files: Iterable[File], comment: str) -> Layer:
+def pack(store: Store, spec: ImageSpec, files: Iterable[File], comment: str) -> Layer:
     listed = sorted(files, key=lambda file: file.path)
     key = key_of(LAYER_FORMAT, spec.compression, comment, [file.identity for file in listed])
 

@@ -37,7 +37,9 @@ def wheels(store: Store, spec: ImageSpec, base: Base) -> Installed:
     )
     new = {name: pin for name, pin in pins.items() if pin != spec.installed.get(name)}
     gone = sorted(name for name in versions if name in new or (name in spec.installed and name not in pins))
-    added = layers.of(store, replace(spec, lock=replace(spec.lock, pins=new), tiers=(frozenset(new),)), 2)
+    added = layers.install(
+        store, replace(spec, lock=replace(spec.lock, pins=new), tiers=(frozenset(new),)), 2
+    )
     removal = []
     if gone:
         paths = store.cache.get_or_make(
@@ -47,7 +49,7 @@ def wheels(store: Store, spec: ImageSpec, base: Base) -> Installed:
             File(posixpath.join(folder, WHITEOUT + name), b"", 0o644)
             for folder, name in map(posixpath.split, paths)
         ]
-        removal = [filelayers.of(store, spec, marks, "remove replaced packages")]
+        removal = [filelayers.pack(store, spec, marks, "remove replaced packages")]
     kept = {name: version for name, version in versions.items() if name not in gone}
     return Installed([], removal + added.layers, kept | added.versions)
 

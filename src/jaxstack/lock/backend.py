@@ -90,7 +90,7 @@ def ask(cache: Cache, stack: Stack, inputs: Inputs, path: str) -> LocalProject:
     """The backend runs on the host, on a copy, and again only when a file that it read has changed."""
     from packaging.metadata import parse_email
 
-    package = packages.of(cache, stack, path, "source")
+    package = packages.read(cache, stack, path, "source")
     # A backend that imports jax may derive the dependencies from its version.
     has_jax = stack.jax != NO_JAX_YET and any("jax" in line for line in build_requirements(stack.root / path))
     held = (f"jax=={stack.jax}",) if has_jax else ()

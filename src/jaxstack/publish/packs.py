@@ -24,7 +24,7 @@ _LARGEST = 256 << 20
 _PACKS = Table("packs", Layer, lambda pack: [pack.digest])
 
 
-def of(store: Store, image: Image, used: Iterable[str]) -> list[tuple[Layer, dict[str, str]]]:
+def make(store: Store, image: Image, used: Iterable[str]) -> list[tuple[Layer, dict[str, str]]]:
     """The shared records among `used` and behind them, less those whose layers are not in the image."""
     cache, blobs = store.cache, set(image.blobs)
     tables: dict[str, dict[str, str]] = {}

@@ -13,7 +13,7 @@ MEDIA_TYPE = "application/vnd.in-toto+json"
 _WORKFLOW = ("SERVER_URL", "REPOSITORY", "SHA", "WORKFLOW_REF", "RUN_ID")
 
 
-def of(build: Build) -> Artifact:
+def make(build: Build) -> Artifact:
     spec, lock = build.spec, build.spec.lock
     definition: dict[str, Any] = {
         "buildType": "urn:jaxstack:build:v1",

@@ -140,10 +140,10 @@ class Publisher:
         build, image = admitted.build, admitted.build.image
         with progress.step(f"pushing {build.stack.name}", image.size):
             with tracing() as trace:
-                components = sbom.of(self.store, build)
-            records = packs.of(self.store, image, {*admitted.records, *trace.uses})
+                components = sbom.make(self.store, build)
+            records = packs.make(self.store, image, {*admitted.records, *trace.uses})
             checks = Artifact(REPORT_TYPE, "report.json", canonical(admitted.report.to_dict()), records)
-            self.repository.upload(image, [components, provenance.of(build), checks])
+            self.repository.upload(image, [components, provenance.make(build), checks])
         # The image comes last, so that its signature shows that the records have theirs.
         self._sign(digest_of(checks.manifest(image)))
         self._sign(image.digest)

@@ -23,7 +23,7 @@ _DISTRIBUTIONS = Table("releases", tuple[str, str], shared=True)
 Component = dict[str, Any]
 
 
-def of(store: Store, build: Build) -> Artifact:
+def make(store: Store, build: Build) -> Artifact:
     image = build.image
     try:
         manifest = json.loads(inventory.manifest(store, image) or b"")

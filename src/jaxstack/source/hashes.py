@@ -18,7 +18,7 @@ _SETTLED_NS = 2 * 10**9
 """A file's times are coarse, so one that changed this recently could change again without showing it."""
 
 
-def of(cache: Cache, name: str, files: Mapping[str, os.stat_result]) -> dict[str, Facts]:
+def hash_files(cache: Cache, name: str, files: Mapping[str, os.stat_result]) -> dict[str, Facts]:
     """`name` stands for this set of files from one run to the next."""
     key, settled = key_of(name, kinds.VERSION), time.time_ns() - _SETTLED_NS
     known = cache.get(_KNOWN, key) or {}

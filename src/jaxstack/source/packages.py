@@ -49,7 +49,7 @@ class LocalPackage:
         return folder / self.path
 
 
-def of(cache: Cache, stack: Stack, path: str, name: str) -> LocalPackage:
+def read(cache: Cache, stack: Stack, path: str, name: str) -> LocalPackage:
     """The package at `path` from the matrix's folder, with its files under `name`/."""
     start = Path(os.path.normpath(stack.root / path))
     where, named = stack.where("packages"), {str(start), *copying.named_paths(stack)}

@@ -65,7 +65,7 @@ class Selector:
         walker = self._walker
         self._settle_links()
         regular = {path: status for path, status in self._found.values() if stat.S_ISREG(status.st_mode)}
-        facts = hashes.of(self._cache, f"{walker.root} {name}", regular)
+        facts = hashes.hash_files(self._cache, f"{walker.root} {name}", regular)
         modes = {path: mode for top in walker.repositories for path, mode in git.committed_modes(top).items()}
         taken = []
         for target, (path, status) in self._found.items():

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxstack import __version__, conda
-from jaxstack.cache import key_of
+from jaxstack.cache import Cache, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import shipped
 from jaxstack.host.platforms import Platform
@@ -124,7 +124,7 @@ class ImageSpec:
         return replace(self, copied=()).digest
 
 
-def of(stack: Stack, locks: Locks) -> ImageSpec:
+def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
     """From the locks as they are, current or not."""
     lock = locks.packages or Lock({})
     device = stack.device
@@ -143,7 +143,7 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
     defaults |= dict(device.env)
     if stack.is_on_published:  # The image has them, perhaps with its publisher's additions.
         defaults = {"PATH": f"$PATH:{TOOLS_PATH}"} if stack.tools else {}
-    users = contents.of(stack, locks)
+    users = contents.select(cache, stack, locks)
     return ImageSpec(
         name=stack.name,
         workload=stack.workload,
@@ -179,7 +179,7 @@ def of(stack: Stack, locks: Locks) -> ImageSpec:
         user=stack.user,
         entrypoint=stack.entrypoint,
         template=template,
-        context=() if _is_mirrored(template) else contents.context(stack),
+        context=() if _is_mirrored(template) else contents.context(cache, stack),
         compression=stack.compression,
         sources=locks.inputs.sources,
         build_constraints=locks.inputs.build_constraints,

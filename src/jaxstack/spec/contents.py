@@ -17,7 +17,7 @@ from jaxstack.source.packages import LocalPackage
 from jaxstack.source.selection import Selector
 from jaxstack.source.walk import Walker
 
-__all__ = ["UserFiles", "context", "of", "unhashed", "workdir"]
+__all__ = ["UserFiles", "context", "select", "unhashed", "workdir"]
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,11 @@ class UserFiles:
     left_out: tuple[str, ...]
 
 
-def of(stack: Stack, locks: Locks) -> UserFiles:
-    cache = Cache.from_environment()
+def select(cache: Cache, stack: Stack, locks: Locks) -> UserFiles:
     copied = copying.copied(cache, stack)
     installed = locks.parent.pins if locks.parent and stack.is_on_published else {}
     local = {
-        pin.name: packages.of(cache, stack, pin.origin.path, pin.name)
+        pin.name: packages.read(cache, stack, pin.origin.path, pin.name)
         for pin in locks.pins.values()
         if isinstance(pin.origin, Local) and locks.has_current_packages and pin != installed.get(pin.name)
     }
@@ -48,10 +47,10 @@ def unhashed(lock: Lock, local: Mapping[str, LocalPackage]) -> list[str]:
     return [*commits, *(f"./{package.path}" for package in local.values())]
 
 
-def context(stack: Stack) -> tuple[File, ...]:
+def context(cache: Cache, stack: Stack) -> tuple[File, ...]:
     """The files that the user put into the stack's folder."""
     own = [path for path in sorted(stack.folder.glob("[!.]*")) if path.name not in (*GENERATED, *STAGED)]
-    selector = Selector(Cache.from_environment(), Walker(stack.folder, stack.where()))
+    selector = Selector(cache, Walker(stack.folder, stack.where()))
     for path in own:
         selector.take(path, path.name)
     return selector.selection("context").files

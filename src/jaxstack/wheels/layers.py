@@ -60,7 +60,7 @@ class Installed:
 _INSTALLED = Table("installed", Installed, lambda installed: [layer.digest for layer in installed.layers])
 
 
-def of(store: Store, spec: ImageSpec, base_layers: int) -> Installed:
+def install(store: Store, spec: ImageSpec, base_layers: int) -> Installed:
     """The result is kept whole, so that an edit to a copied file reads one record, not each package's."""
 
     def make() -> Installed:
