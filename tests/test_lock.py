@@ -2,7 +2,7 @@
 
 import pytest
 
-from jaxstack.lock import format
+from jaxstack.pins import format
 from support import wheels
 from support.index import Index
 from support.project import CHECKOUT, TINY, Folder

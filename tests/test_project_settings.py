@@ -317,7 +317,7 @@ def test_a_token_in_the_user_names_place_is_used_and_never_stored(tiny, reposito
     tiny.write("pyproject.toml", HEAD % [f"lib @ git+{url}"])
     write_lock(tiny, entry)
     origin = lock(tiny, entry)["lib"].origin
-    assert tiny.open().locks(STACK).inputs.sources.with_logins(origin.url) == url
+    assert tiny.open().locks(STACK).declared.sources.with_logins(origin.url) == url
     assert not [path for path in tiny.root.glob("images/*/*") if b"madeuptoken" in path.read_bytes()]
 
 

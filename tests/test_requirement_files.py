@@ -25,7 +25,7 @@ TEXT = "# ours\nLib[Fast] >= 1  # why\n-r more/dev.txt\nother ; python_version <
 
 def read(folder, entry="requirements.txt"):
     project = folder.matrix(TINY, WORKLOAD % f"requirements: ['{entry}']").open()
-    return project.locks(STACK).inputs
+    return project.locks(STACK).declared
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -9,8 +9,8 @@ from uv import find_uv_bin
 
 from jaxstack import conda
 from jaxstack.cache import Cache
-from jaxstack.lock import format
-from jaxstack.lock.resolvers import PIP_TOOLS
+from jaxstack.pins import format
+from jaxstack.solver.resolvers import PIP_TOOLS
 from support.host import DECOYS
 from support.project import CHECKOUT, Folder
 

@@ -16,8 +16,8 @@ from jaxstack.api.project import Project
 from jaxstack.base import bases
 from jaxstack.cache import Cache
 from jaxstack.host.progress import Reporter
-from jaxstack.lock import changes
 from jaxstack.oci.store import Store
+from jaxstack.pins import changes
 
 CHECKOUT = Path(__file__).parents[2]
 JAXSTACK = str(Path(sys.executable).with_name("jaxstack"))

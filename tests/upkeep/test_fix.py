@@ -14,8 +14,8 @@ from jax_doctor.results import Report, Result
 from jaxstack import runtime
 from jaxstack.api import upkeep
 from jaxstack.checks import suite
-from jaxstack.lock import releases
 from jaxstack.search import halving, repair
+from jaxstack.solver import releases
 from support.project import TINY, Folder
 
 STACK = "jax1.0.0-cpu-w"

@@ -12,8 +12,8 @@ from jaxstack.api.project import Project
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host import process, progress
-from jaxstack.lock.format import Pin
 from jaxstack.matrix import Stack
+from jaxstack.pins.format import Pin
 from jaxstack.publish import xpk
 from jaxstack.wheels.supply import Supply
 

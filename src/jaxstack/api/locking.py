@@ -116,7 +116,7 @@ def _corrected(cache: Cache, stack: Stack, locks: Locks) -> Locks | None:
 
 def _audit_key(locks: Locks) -> str:
     settings = sorted(item for item in os.environ.items() if item[0].startswith(("PIP_", "UV_")))
-    return key_of(str(locks.packages), locks.inputs.settings, settings)
+    return key_of(str(locks.packages), locks.declared.settings, settings)
 
 
 def migrated(cache: Cache, stack: Stack, locks: Locks) -> Locks:
@@ -145,7 +145,7 @@ def render_files(
 ) -> ImageSpec:
     described = spec.describe(cache, stack, locks)
     if changed := render.write(
-        stack, described, locks.inputs, stage=stage, memory=cache if remember else None
+        stack, described, locks.declared, stage=stage, memory=cache if remember else None
     ):
         progress.say(f"  wrote {', '.join(changed)} in images/{stack.name}")
     if left_out := described.left_out:

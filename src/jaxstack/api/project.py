@@ -98,7 +98,7 @@ class Project:
 
     def stale_files(self, stack: Stack) -> list[str]:
         """The committed files that `render` would change."""
-        return render.stale(stack, render.generated(stack, self.spec(stack), self.locks(stack).inputs))
+        return render.stale(stack, render.generated(stack, self.spec(stack), self.locks(stack).declared))
 
     def recorded(self, stack: Stack | str) -> Build | None:
         """The last build of today's inputs, whether or not the cache still has its layers."""

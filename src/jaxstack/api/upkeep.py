@@ -15,10 +15,10 @@ from jaxstack.host import atomic, progress, shipped
 from jaxstack.host.progress import Reporter
 from jaxstack.index import memory
 from jaxstack.lock import locks as lock_files
-from jaxstack.lock.changes import Change
 from jaxstack.matrix import Stack
 from jaxstack.matrix.schema import PYTHONS
 from jaxstack.oci.model import Image
+from jaxstack.pins.changes import Change
 from jaxstack.reports import diff as differences
 from jaxstack.reports import page
 from jaxstack.search import add as adding

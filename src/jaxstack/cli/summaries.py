@@ -11,7 +11,7 @@ from jax_doctor.results import Report
 from jaxstack.host import progress
 
 if TYPE_CHECKING:
-    from jaxstack.lock.changes import Change
+    from jaxstack.pins.changes import Change
     from jaxstack.reports.diff import Difference
     from jaxstack.search.add import Addition
     from jaxstack.search.bisect import Finding

@@ -6,7 +6,7 @@ from jaxstack import conda
 from jaxstack.base.model import Base, describe
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.host import process
-from jaxstack.lock import format
+from jaxstack.pins import format
 from jaxstack.source.files import File
 from jaxstack.spec import ImageSpec
 

@@ -8,11 +8,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxstack.errors import InputError
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.origins import Local
 from jaxstack.matrix import Stack, values
 from jaxstack.matrix.devices import DEVICES, Device
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Local
+from jaxstack.readers.declared import Declared
 
 JAX_FAMILY = frozenset(name for device in DEVICES.values() for name in device.held)
 DEVICE_EXTRA = re.compile(r"cpu|gpu|tpu|cuda.*|rocm.*")
@@ -36,7 +36,7 @@ def _goes_with_plugin(name: str, device: Device) -> bool:
     return is_cuda_library(name) and f"cuda{major[1] if major else 13}" != device.name
 
 
-def for_device(stack: Stack, inputs: Inputs) -> Inputs:
+def for_device(stack: Stack, inputs: Declared) -> Declared:
     """With no other device's plugin, however the project asks for it, unless the matrix names that plugin."""
     first, *others = inputs.requirements
     of_matrix = {_name(line) for line in others if line not in inputs.from_files}

@@ -11,17 +11,18 @@ from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.host import shipped
 from jaxstack.index.client import Index
-from jaxstack.lock import accelerators, releases, resolvers
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.resolvers import UnsatisfiableError
+from jaxstack.lock import accelerators
 from jaxstack.matrix import Stack, values
+from jaxstack.readers.declared import Declared
+from jaxstack.solver import releases, resolvers
+from jaxstack.solver.resolvers import UnsatisfiableError
 
 
 def conflict(
     cache: Cache,
     index: Index,
     stack: Stack,
-    inputs: Inputs,
+    inputs: Declared,
     others: Iterable[Stack],
     error: UnsatisfiableError,
 ) -> UnsatisfiableError:
@@ -67,7 +68,7 @@ def conflict(
     return UnsatisfiableError(message)
 
 
-def _hidden_by_date(cache: Cache, index: Index, inputs: Inputs, reason: str) -> dict[str, tuple[str, str]]:
+def _hidden_by_date(cache: Cache, index: Index, inputs: Declared, reason: str) -> dict[str, tuple[str, str]]:
     """The versions, each with its day, that are too new and without which nothing resolves."""
     today = releases.today().isoformat()
     undated = {name: day for name, day in inputs.dates.items() if day == values.ANY_DATE}
@@ -101,7 +102,7 @@ def _hidden_by_date(cache: Cache, index: Index, inputs: Inputs, reason: str) -> 
     return hidden
 
 
-def _resolves(cache: Cache, index: Index, stack: Stack, inputs: Inputs, on: Stack) -> bool:
+def _resolves(cache: Cache, index: Index, stack: Stack, inputs: Declared, on: Stack) -> bool:
     assert stack.parent
     own_date = stack.as_of if stack.as_of != stack.parent.as_of else None
     lines = [

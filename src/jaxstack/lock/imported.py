@@ -14,17 +14,20 @@ from jaxstack.host import parallel
 from jaxstack.index import lockfiles, urls
 from jaxstack.index.client import Index
 from jaxstack.index.formats import Formats
-from jaxstack.lock import accelerators, artifacts, format, projecthashes, projectsettings, resolvers
-from jaxstack.lock.format import Pin
-from jaxstack.lock.importers import poetry, pylock, uvlock
-from jaxstack.lock.importers.model import Imported, local
-from jaxstack.lock.inputs import Inputs, ProjectLock
-from jaxstack.lock.origins import Archive, Git, Local
-from jaxstack.lock.pyproject import Pyproject
+from jaxstack.lock import accelerators
 from jaxstack.matrix import Stack, values
+from jaxstack.pins import artifacts, format
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Archive, Git, Local
+from jaxstack.readers import lockedfiles, projectsettings
+from jaxstack.readers.declared import Declared, ProjectLock
+from jaxstack.readers.importers import poetry, pylock, uvlock
+from jaxstack.readers.importers.model import Imported, local
+from jaxstack.readers.pyproject import Pyproject
+from jaxstack.solver import resolvers
 
 
-def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock, *, check: bool = True) -> Imported:
+def read(cache: Cache, index: Index, inputs: Declared, lock: ProjectLock, *, check: bool = True) -> Imported:
     """Without `check`, uv is not asked whether its lock is up to date."""
     pyproject = Pyproject.of(lock.folder)
     if not pyproject.runs_on(inputs.python):
@@ -50,7 +53,7 @@ def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock, *, check
     return replace(found, pins=format.restore_ssh_users(pins, pyproject.list_urls()))
 
 
-def applied(cache: Cache, index: Index, stack: Stack, inputs: Inputs) -> tuple[Inputs, dict[str, Pin]]:
+def applied(cache: Cache, index: Index, stack: Stack, inputs: Declared) -> tuple[Declared, dict[str, Pin]]:
     """What is left to resolve within the locks' versions, and the locks' own pins."""
     pins: dict[str, Pin] = {}
     for lock in inputs.locks:
@@ -99,7 +102,7 @@ def applied(cache: Cache, index: Index, stack: Stack, inputs: Inputs) -> tuple[I
 
 
 def _settle_files(
-    cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock, pins: Mapping[str, Pin]
+    cache: Cache, index: Index, inputs: Declared, lock: ProjectLock, pins: Mapping[str, Pin]
 ) -> dict[str, Pin]:
     """The pins with a SHA-256 for each file that the project's lock and its options on binaries allow."""
     shown, formats = (
@@ -110,13 +113,15 @@ def _settle_files(
     for file in lockfiles.list_files(lock.path):
         files.get(file.package, []).append(file)
     _refuse_unusable_git(pins, shown)
-    projecthashes.check_local_pins(cache, inputs, pins.values())
+    lockedfiles.check_local_pins(cache, inputs, pins.values())
     from_source = frozenset(name for name in pins if not formats.allows(name, wheel=True))
     pins = {**pins, **{name: _drop_wheels(pins[name], files[name], shown) for name in from_source}}
     fetched = {name: pin for name, pin in pins.items() if isinstance(pin.origin, Archive | None)}
     if unhashed := [pin for pin in fetched.values() if not pin.hashes]:
         # Without their dependencies, as the lock has decided those.
-        alone = Inputs(inputs.root, inputs.python, inputs.platform, inputs.as_of, (), sources=inputs.sources)
+        alone = Declared(
+            inputs.root, inputs.python, inputs.platform, inputs.as_of, (), sources=inputs.sources
+        )
         alone = replace(
             alone,
             requirements=tuple(pin.requirement for pin in unhashed),
@@ -129,7 +134,7 @@ def _settle_files(
     downloads = artifacts.downloads_for(cache, inputs)
     with parallel.Pool(parallel.CONNECTIONS) as pool:
         checked = pool.each(
-            lambda pin: projecthashes.check_pin(downloads, lock.path, pin, files[pin.name]), fetched.values()
+            lambda pin: lockedfiles.check_pin(downloads, lock.path, pin, files[pin.name]), fetched.values()
         )
     return {**pins, **{pin.name: pin for pin in checked}}
 

@@ -7,19 +7,21 @@ from typing import Literal
 
 from jaxstack.cache import Cache
 from jaxstack.host import atomic
-from jaxstack.lock import format, projecthashes, reading, system
-from jaxstack.lock.format import Lock, Pin
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.origins import Git
+from jaxstack.lock import system
 from jaxstack.lock.system import SystemLock
 from jaxstack.matrix import Stack
+from jaxstack.pins import format
+from jaxstack.pins.format import Lock, Pin
+from jaxstack.pins.origins import Git
+from jaxstack.readers import lockedfiles, reading
+from jaxstack.readers.declared import Declared
 
 State = Literal["current", "stale", "missing"]
 
 
 @dataclass(frozen=True)
 class Locks:
-    inputs: Inputs
+    declared: Declared
     """What the resolver would be given today."""
     packages: Lock | None
     system: SystemLock
@@ -49,19 +51,21 @@ class Locks:
 
     @property
     def _settings(self) -> str:
-        return self.inputs.settings_digest
+        return self.declared.settings_digest
 
     def with_pins(self, pins: Mapping[str, Pin], as_of: str) -> "Locks":
         """The same, with `pins` as the current lock."""
-        lock = Lock(pins, as_of, self.inputs.dates, self._digest(), self._settings, self.inputs.resolution)
+        lock = Lock(
+            pins, as_of, self.declared.dates, self._digest(), self._settings, self.declared.resolution
+        )
         return replace(self, packages=lock)
 
     def _digest(self) -> str:
         followed = self.parent and self.parent.packages
         if self.parent and followed and not followed.as_of and self.parent.system.base_image:
             # A published stack has no date, and its digest stands for all that it holds.
-            return self.inputs.digest(self.parent.system.base_image)
-        return self.inputs.digest(followed.digest if followed else "")
+            return self.declared.digest(self.parent.system.base_image)
+        return self.declared.digest(followed.digest if followed else "")
 
 
 def _is_unusable(pin: Pin) -> bool:
@@ -79,8 +83,8 @@ def read(cache: Cache, stack: Stack, parent: Locks | None = None, *, afresh: boo
     packages = format.read(path_of(stack)) if not afresh and path_of(stack).exists() else None
     stored = system.read(stack)
     locks = Locks(reading.of(cache, stack), packages, replace(stored, tools=()) if afresh else stored, parent)
-    if locks.inputs.locks and locks.has_current_packages:
-        projecthashes.check_local_pins(cache, locks.inputs, locks.pins.values())
+    if locks.declared.locks and locks.has_current_packages:
+        lockedfiles.check_local_pins(cache, locks.declared, locks.pins.values())
     return locks
 
 

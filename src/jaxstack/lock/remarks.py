@@ -11,12 +11,14 @@ from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, progress
 from jaxstack.index.client import Index
-from jaxstack.lock import accelerators, artifacts, changes, explain, resolvers, update
-from jaxstack.lock.artifacts import Downloads
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import INSTALLERS
+from jaxstack.lock import accelerators, explain, update
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack
+from jaxstack.pins import artifacts, changes
+from jaxstack.pins.artifacts import Downloads
+from jaxstack.pins.format import Pin
+from jaxstack.solver import resolvers
+from jaxstack.solver.problem import INSTALLERS
 
 FAR_BEHIND = timedelta(days=30)
 WORTH_SAVING = 100_000_000
@@ -24,7 +26,7 @@ WORTH_SAVING = 100_000_000
 
 
 def of(cache: Cache, stack: Stack, locks: Locks) -> Iterator[str]:
-    pins, downloads = locks.pins, artifacts.downloads_for(cache, locks.inputs)
+    pins, downloads = locks.pins, artifacts.downloads_for(cache, locks.declared)
     inherited = locks.parent.pins if locks.parent else {}
     if undated := [name for name, pin in pins.items() if pin.undated and pin != inherited.get(name)]:
         yield f"{stack.name}: undated, so `as_of` does not bound them: {_some(undated)}"
@@ -42,7 +44,7 @@ def of(cache: Cache, stack: Stack, locks: Locks) -> Iterator[str]:
 
 def explained(cache: Cache, stack: Stack, locks: Locks) -> Iterator[str]:
     """For each requested package that is pinned far behind the newest that its line allows, the reason."""
-    pins, downloads = locks.pins, artifacts.downloads_for(cache, locks.inputs)
+    pins, downloads = locks.pins, artifacts.downloads_for(cache, locks.declared)
     if not (behind := _laggards(downloads, locks)):
         return
     inputs, _ = update.prepared(cache, downloads.index, stack, locks, locks.as_of)
@@ -82,8 +84,8 @@ def _unusable(downloads: Downloads, stack: Stack, pins: Mapping[str, Pin]) -> It
 
 def _laggards(downloads: Downloads, locks: Locks) -> dict[str, str]:
     """The newest version of each requested package that is pinned a minor version or 30 days behind it."""
-    inputs, pins = replace(locks.inputs, as_of=locks.as_of), locks.pins
-    inherited = set(locks.parent.inputs.named() if locks.parent else ())
+    inputs, pins = replace(locks.declared, as_of=locks.as_of), locks.pins
+    inherited = set(locks.parent.declared.named() if locks.parent else ())
     requested = {
         line.name
         for line in inputs.named()

@@ -6,24 +6,16 @@ from dataclasses import replace
 from jaxstack.cache import Cache
 from jaxstack.host import progress
 from jaxstack.index.client import Index
-from jaxstack.lock import (
-    accelerators,
-    artifacts,
-    backend,
-    explain,
-    format,
-    imported,
-    projectsettings,
-    published,
-    releases,
-    resolvers,
-    system,
-)
+from jaxstack.lock import accelerators, explain, fromimage, imported, system
 from jaxstack.lock import locks as lock_files
-from jaxstack.lock.format import Lock, Pin
-from jaxstack.lock.inputs import INSTALLERS, Inputs
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack
+from jaxstack.pins import artifacts, format
+from jaxstack.pins.format import Lock, Pin
+from jaxstack.readers import backend, projectsettings
+from jaxstack.readers.declared import Declared
+from jaxstack.solver import releases, resolvers
+from jaxstack.solver.problem import INSTALLERS
 
 
 def current(cache: Cache, stack: Stack, *, afresh: bool = False) -> Locks:
@@ -39,10 +31,10 @@ def updated(
     if stack.published:
         pinned = system.resolve(cache, stack, locks.system, None, refresh=refresh_base)
         is_known = locks.has_current_packages and pinned == locks.system
-        return locks if is_known else published.read(cache, stack, replace(locks, system=pinned))
+        return locks if is_known else fromimage.read(cache, stack, replace(locks, system=pinned))
     if locks.packages and not locks.has_current_packages:
         # Where this alone makes the lock current, its commits stay.
-        pins = format.restore_ssh_users(locks.pins, locks.inputs.list_lines())
+        pins = format.restore_ssh_users(locks.pins, locks.declared.list_lines())
         locks = replace(locks, packages=replace(locks.packages, pins=pins))
     if not locks.has_current_packages:
         locks = resolved(cache, stack, locks, neighbours)
@@ -52,7 +44,7 @@ def updated(
 
 def resolved(cache: Cache, stack: Stack, locks: Locks, neighbours: Iterable[Stack] = ()) -> Locks:
     """Run the resolver. The pins in `locks` stay wherever they still fit."""
-    downloads = artifacts.downloads_for(cache, locks.inputs)
+    downloads = artifacts.downloads_for(cache, locks.declared)
     index, jax = downloads.index, releases.describe(downloads, stack.jax, stack.where())
     releases.check(index, jax, stack)
     as_of = stack.as_of or (locks.parent and locks.parent.as_of) or locks.as_of or jax.default_date()
@@ -67,7 +59,7 @@ def resolved(cache: Cache, stack: Stack, locks: Locks, neighbours: Iterable[Stac
             raise explain.conflict(cache, index, stack, inputs, neighbours, error) from None
     pins = format.by_name(imported.merged(pins, locked)) if locked else pins
     if stack.is_on_published and locks.parent:
-        pins = published.merged(stack, pins, locks.parent.pins)
+        pins = fromimage.merged(stack, pins, locks.parent.pins)
     accelerators.refuse_two_cudas(stack, pins)
     projectsettings.refuse_unmet(downloads, inputs, pins, locked)
     return locks.with_pins(pins, as_of)
@@ -75,14 +67,14 @@ def resolved(cache: Cache, stack: Stack, locks: Locks, neighbours: Iterable[Stac
 
 def prepared(
     cache: Cache, index: Index, stack: Stack, locks: Locks, as_of: str
-) -> tuple[Inputs, dict[str, Pin]]:
+) -> tuple[Declared, dict[str, Pin]]:
     """What the resolver is given, and the pins of the project's own locks."""
-    inputs = backend.with_versions(cache, stack, replace(locks.inputs, as_of=as_of))
+    inputs = backend.with_versions(cache, stack, replace(locks.declared, as_of=as_of))
     inputs, locked = imported.applied(cache, index, stack, inputs)
     inputs = accelerators.for_device(stack, inputs)
     followed = locks.parent.pins if locks.parent else {}
     if stack.is_on_published:
-        inputs = published.applied(
+        inputs = fromimage.applied(
             index, inputs, {name: pin for name, pin in followed.items() if name not in locked}
         )
     if stack.workload:
@@ -107,15 +99,15 @@ def _preferences(stack: Stack, locks: Locks, as_of: str) -> tuple[dict[str, Pin]
 
     A pin that was made with other index settings might stand in for a private package.
     """
-    inputs, earlier, parent = locks.inputs, locks.packages, locks.parent
+    inputs, earlier, parent = locks.declared, locks.packages, locks.parent
     preferred: dict[str, Pin] = {}
     hints: dict[str, Pin] = {}
     if earlier and (earlier.as_of, earlier.resolution) == (as_of, inputs.resolution):
         (preferred if earlier.settings == inputs.settings_digest else hints).update(_kept(earlier, stack))
-    if parent and parent.packages and parent.inputs.resolution == inputs.resolution:
+    if parent and parent.packages and parent.declared.resolution == inputs.resolution:
         followed = _kept(parent.packages, stack)
         hints = {name: pin for name, pin in hints.items() if name not in followed}
-        (preferred if parent.inputs.settings == inputs.settings else hints).update(followed)
+        (preferred if parent.declared.settings == inputs.settings else hints).update(followed)
     return preferred, hints
 
 

@@ -14,11 +14,11 @@ from jaxstack.checks.suite import DOCTOR_SECONDS
 from jaxstack.engines import installed
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import process, progress
-from jaxstack.lock import changes
-from jaxstack.lock.changes import Change, Pins
-from jaxstack.lock.origins import Local
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
+from jaxstack.pins import changes
+from jaxstack.pins.changes import Change, Pins
+from jaxstack.pins.origins import Local
 from jaxstack.runtime import Job, Mount
 from jaxstack.search import operands, trials
 from jaxstack.search.operands import Operand

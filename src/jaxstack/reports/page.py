@@ -11,13 +11,13 @@ from jaxstack import __version__
 from jaxstack.checks.verdict import verdict
 from jaxstack.engines.build import Build
 from jaxstack.host import progress, shipped
-from jaxstack.lock import changes
-from jaxstack.lock.inputs import INSTALLERS
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack
 from jaxstack.oci.model import Image, Layer
 from jaxstack.oci.registry import Repository
+from jaxstack.pins import changes
 from jaxstack.publish import revisions
+from jaxstack.solver.problem import INSTALLERS
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def row(
 ) -> Row:
     lock = locks.packages if locks.state == "current" else None
     packages = changes.versions(lock.pins) if lock else {"jax": stack.jax}
-    asked = [line.name for line in locks.inputs.named() if line.name not in INSTALLERS]
+    asked = [line.name for line in locks.declared.named() if line.name not in INSTALLERS]
     state = {"missing": "not locked", "stale": "stale lock"}.get(locks.state, "not built")
     if build:
         state = verdict(stack, report) if report else "not checked"

@@ -14,14 +14,16 @@ from jaxstack.checks.verdict import unproven
 from jaxstack.errors import InputError, JaxstackError, suggest
 from jaxstack.host import progress
 from jaxstack.index.client import Index, RefusedError
-from jaxstack.lock import artifacts, changes, releases, update
 from jaxstack.lock import locks as lock_files
+from jaxstack.lock import update
 from jaxstack.lock.locks import Locks
-from jaxstack.lock.releases import JaxRelease
-from jaxstack.lock.resolvers import UnsatisfiableError
 from jaxstack.matrix import Matrix, Stack, document, edit, schema, values
 from jaxstack.matrix.devices import DEVICES, Device
+from jaxstack.pins import artifacts, changes
 from jaxstack.search.trials import Proposal, Trials, quietly
+from jaxstack.solver import releases
+from jaxstack.solver.releases import JaxRelease
+from jaxstack.solver.resolvers import UnsatisfiableError
 
 LATER = (14, 45, 120, 300)
 """Days after the first date, at which the libraries may have caught up."""
@@ -73,7 +75,7 @@ def add(
     trials: Trials, matrix: Matrix, wanted: str, devices: Sequence[str] = (), as_of: date | None = None
 ) -> tuple[Addition, Proposal | None]:
     cache = trials.store.cache
-    downloads = artifacts.downloads_for(cache, lock_files.read(cache, matrix.select([])[0]).inputs)
+    downloads = artifacts.downloads_for(cache, lock_files.read(cache, matrix.select([])[0]).declared)
     version = _version(downloads.index, wanted)
     if any(Version(stack.jax) == Version(version) for stack in matrix.stacks.values()):
         return Addition(version, "present"), None

@@ -7,16 +7,17 @@ from functools import cached_property
 from packaging.version import Version
 
 from jaxstack.host import parallel
-from jaxstack.lock import changes, format, releases, resolvers
 from jaxstack.lock.accelerators import JAX_FAMILY
-from jaxstack.lock.artifacts import Downloads
-from jaxstack.lock.changes import Change, Pins
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.resolvers import UnsatisfiableError
 from jaxstack.matrix import values
 from jaxstack.matrix.devices import DEVICES
+from jaxstack.pins import changes, format
+from jaxstack.pins.artifacts import Downloads
+from jaxstack.pins.changes import Change, Pins
+from jaxstack.pins.format import Pin
+from jaxstack.readers.declared import Declared
 from jaxstack.search import operands
+from jaxstack.solver import releases, resolvers
+from jaxstack.solver.resolvers import UnsatisfiableError
 
 Step = tuple[Change, ...]
 """Changes that are made together."""
@@ -38,7 +39,7 @@ class Span:
     """All that lies between two points. A method gives None for a set that does not resolve."""
 
     downloads: Downloads
-    inputs: Inputs
+    inputs: Declared
     """Its Python, platform, sources and exclusions are used."""
     good: Point
     bad: Point

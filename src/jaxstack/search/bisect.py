@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import progress
-from jaxstack.lock import artifacts, changes
 from jaxstack.lock import locks as lock_files
-from jaxstack.lock.changes import Change
 from jaxstack.matrix import Stack
+from jaxstack.pins import artifacts, changes
+from jaxstack.pins.changes import Change
 from jaxstack.search import between, halving, operands
 from jaxstack.search.between import Point, Span, Step
 from jaxstack.search.command import Command, Trial
@@ -54,7 +54,7 @@ class _Gap:
 
 def bisect(command: Command, good: Operand, bad: Operand) -> Finding:
     cache, like = command.trials.store.cache, bad.like
-    inputs = lock_files.read(cache, like).inputs
+    inputs = lock_files.read(cache, like).declared
     downloads = artifacts.downloads_for(cache, inputs)
     ends = []
     for operand in (good, bad):

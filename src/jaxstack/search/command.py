@@ -9,9 +9,9 @@ from jaxstack import runtime
 from jaxstack.cache import key_of
 from jaxstack.errors import CorruptCacheError, JaxstackError
 from jaxstack.host import process, progress
-from jaxstack.lock import changes
-from jaxstack.lock.changes import Pins
 from jaxstack.matrix import Stack
+from jaxstack.pins import changes
+from jaxstack.pins.changes import Pins
 from jaxstack.runtime import Job, Outcome
 from jaxstack.search.trials import WORKSPACE, Trials, quietly, workspace
 

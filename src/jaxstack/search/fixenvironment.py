@@ -21,15 +21,16 @@ from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import parallel, platforms, process, progress
 from jaxstack.index.client import Index
 from jaxstack.index.settings import Sources
-from jaxstack.lock import changes, releases, resolvers
 from jaxstack.lock.accelerators import JAX_FAMILY
-from jaxstack.lock.changes import Change
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs
 from jaxstack.matrix.schema import PYTHONS
+from jaxstack.pins import changes
+from jaxstack.pins.changes import Change
+from jaxstack.pins.format import Pin
 from jaxstack.search import repair as repairs
 from jaxstack.search.repair import Repair, State
 from jaxstack.search.trials import quietly
+from jaxstack.solver import releases, resolvers
+from jaxstack.solver.problem import Problem
 
 _DESCRIBE = """
 import json, sys
@@ -138,7 +139,7 @@ class _Environment:
         kept = {name: version for name, version in self.versions.items() if name not in repair.removed}
         return State(repair, kept | {pin.name: pin.version for pin in moved}, failures)
 
-    def _resolved(self, repair: Repair) -> tuple[Inputs, Mapping[str, Pin]]:
+    def _resolved(self, repair: Repair) -> tuple[Problem, Mapping[str, Pin]]:
         """The pins, with as few other changes as they force. What no index has stays as it is."""
         pinned = {
             name: releases.published(self.index, name).get(Version(each))
@@ -165,7 +166,7 @@ class _Environment:
             *repair.added,
             *wanted,
         ]
-        inputs = Inputs(
+        inputs = Problem(
             self.scratch,
             self.python,
             platforms.native(),
@@ -179,7 +180,7 @@ class _Environment:
         preferred = [Pin(name, version) for name, version in kept.items()]
         return inputs, resolvers.resolve(self.cache, self.index, inputs, preferred)
 
-    def _copy_with(self, inputs: Inputs, pins: Sequence[Pin], removed: Sequence[str]) -> Path:
+    def _copy_with(self, inputs: Problem, pins: Sequence[Pin], removed: Sequence[str]) -> Path:
         """Files are linked where they can be, as an installer replaces a file and never edits it."""
         venv = self.scratch / "venv"
         shutil.rmtree(venv, ignore_errors=True)

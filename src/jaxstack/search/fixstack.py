@@ -15,14 +15,16 @@ from jaxstack.checks.verdict import unproven
 from jaxstack.errors import JaxstackError
 from jaxstack.host import progress
 from jaxstack.index.client import Index
-from jaxstack.lock import artifacts, changes, releases, update
 from jaxstack.lock import locks as lock_files
-from jaxstack.lock.changes import Change
+from jaxstack.lock import update
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Matrix, Stack, edit
+from jaxstack.pins import artifacts, changes
+from jaxstack.pins.changes import Change
 from jaxstack.search import repair as repairs
 from jaxstack.search.repair import Repair, State
 from jaxstack.search.trials import Proposal, Trials, quietly
+from jaxstack.solver import releases
 
 OTHER_RELEASES = 6
 
@@ -47,7 +49,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
     if not start.failures:
         return StackFix("sound"), None
     progress.say(f"{stack.name} fails {', '.join(failure.name for failure in start.failures)}")
-    index = artifacts.downloads_for(cache, locks.inputs).index
+    index = artifacts.downloads_for(cache, locks.declared).index
     editor = _Editor(matrix, stack, locks, index, before)
 
     def attempt(repair: Repair, earlier: State) -> State | None:
@@ -70,7 +72,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
     jax_day = releases.published(index).get(Version(stack.jax)) or date.fromisoformat(locks.as_of)
     found = repairs.Search(index, attempt, jax_day, moves_jax=False).run(start)
     if found.failures:
-        other = None if locks.inputs.locks else _other_jax(trials, index, stack, start.failures)
+        other = None if locks.declared.locks else _other_jax(trials, index, stack, start.failures)
         return StackFix("failed", failures=start.failures, other_jax=other), None
     after, edits = editor.text(found.repair, widely=editor.chosen[str(found.repair)])
     relocked: dict[str, Locks | None] = {}
@@ -146,8 +148,8 @@ class _Editor:
 
         pins = [f"{package}=={version}" for package, version in repair.pins.items()]
         # The project's own lock fixes its versions, and only an override moves one.
-        extend("overrides", pins if self.locks.inputs.locks else [])
-        extend("packages", [*([] if self.locks.inputs.locks else pins), *map(self._usable, repair.added)])
+        extend("overrides", pins if self.locks.declared.locks else [])
+        extend("packages", [*([] if self.locks.declared.locks else pins), *map(self._usable, repair.added)])
         extend("apt", repair.apt)
         extend("exclude", repair.removed)
         as_of = repair.as_of or self.locks.as_of
@@ -165,7 +167,7 @@ class _Editor:
 
     def _usable(self, line: str) -> str:
         """With `resolution: lowest`, a package that has no lower bound would get its very first release."""
-        if self.locks.inputs.resolution == "highest":
+        if self.locks.declared.resolution == "highest":
             return line
         requirement = Requirement(line)
         days = releases.published(self.index, canonicalize_name(requirement.name))

@@ -16,16 +16,17 @@ from jaxstack.host import parallel, progress
 from jaxstack.index import tags
 from jaxstack.index.client import File, Index
 from jaxstack.index.formats import Formats
-from jaxstack.lock import artifacts, format, projectfiles
 from jaxstack.lock import locks as lock_files
-from jaxstack.lock.changes import Pins
-from jaxstack.lock.contents import Contents
-from jaxstack.lock.format import Lock, Pin
 from jaxstack.matrix import Matrix, Stack
 from jaxstack.matrix.devices import DEVICES
 from jaxstack.oci import names, pulled, scan
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
+from jaxstack.pins import artifacts, format
+from jaxstack.pins.changes import Pins
+from jaxstack.pins.format import Lock, Pin
+from jaxstack.readers import requirementsfile
+from jaxstack.readers.contents import Contents
 from jaxstack.search.trials import Trials, quietly
 
 
@@ -48,7 +49,7 @@ def names_a_stack(name: str) -> bool:
 def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None) -> Operand:
     """Beside a stack, a lock file gets that stack's settings, so that only the packages differ."""
     advice, contents = "A lock file has lines such as jax==0.7.0.", Contents()
-    projectfiles.read(path, contents)
+    requirementsfile.read(path, contents)
     first = beside or matrix.select([])[0]
     image = tags.marker_environment(python or first.python, first.platform)
     pins = []
@@ -61,7 +62,7 @@ def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None
             raise InputError(f"{line.where}: `{marker.strip()}` is not a marker.") from None
     if not pins:
         raise InputError(f"{path} pins no package. {advice}")
-    day = re.search(r"^# as_of: (\S+)", projectfiles.text_of(path), re.MULTILINE)
+    day = re.search(r"^# as_of: (\S+)", requirementsfile.text_of(path), re.MULTILINE)
     lock = Lock(format.by_name(pins), day[1] if day else "")
     if not beside:
         device = next(
@@ -105,7 +106,7 @@ def manifest_of(store: Store, image: Image, name: str) -> dict[str, Any]:
 def image_of(trials: Trials, operand: Operand) -> Image:
     """The image of a lock file."""
     cache = trials.store.cache
-    index = artifacts.downloads_for(cache, lock_files.read(cache, operand.like).inputs).index
+    index = artifacts.downloads_for(cache, lock_files.read(cache, operand.like).declared).index
     progress.say(f"{operand.name}: building with the settings of {operand.like.name}")
     with quietly():
         return trials.build_pins(operand.like, hashed(index, operand)).image

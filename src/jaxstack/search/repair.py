@@ -11,9 +11,9 @@ from packaging.version import Version
 from jax_doctor.results import Report, Result
 from jaxstack.host import progress
 from jaxstack.index.client import Index
-from jaxstack.lock import releases
 from jaxstack.lock.accelerators import JAX_FAMILY
 from jaxstack.search import halving
+from jaxstack.solver import releases
 
 MAX_TRIALS = 40
 MAX_CULPRITS = 3

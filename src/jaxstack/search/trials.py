@@ -10,10 +10,10 @@ from jaxstack.engines.build import Build
 from jaxstack.host import progress
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock import update
-from jaxstack.lock.format import Pin
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack
 from jaxstack.oci.store import Store
+from jaxstack.pins.format import Pin
 from jaxstack.runtime import Mount
 
 WORKSPACE = "/workspace"

@@ -15,14 +15,16 @@ from jaxstack import matrix as matrices
 from jaxstack.cache import Cache
 from jaxstack.errors import InputError, suggest
 from jaxstack.host import progress
-from jaxstack.lock import artifacts, changes, releases, resolvers, update
 from jaxstack.lock import locks as lock_files
-from jaxstack.lock.changes import Change
-from jaxstack.lock.format import Pin
+from jaxstack.lock import update
 from jaxstack.lock.locks import Locks
-from jaxstack.lock.resolvers import UnsatisfiableError
 from jaxstack.matrix import Matrix, Stack, edit, values
+from jaxstack.pins import artifacts, changes
+from jaxstack.pins.changes import Change
+from jaxstack.pins.format import Pin
 from jaxstack.search.trials import Proposal, quietly
+from jaxstack.solver import releases, resolvers
+from jaxstack.solver.resolvers import UnsatisfiableError
 
 Wanted = Mapping[str, SpecifierSet]
 
@@ -106,7 +108,7 @@ def _has_own_date(stack: Stack, name: str) -> bool:
 
 def _newest(cache: Cache, stack: Stack, lock: Locks, wanted: Wanted) -> list[_Move]:
     """The newest versions that fit beside the stack's other pins."""
-    downloads, inputs = artifacts.downloads_for(cache, lock.inputs), lock.inputs
+    downloads, inputs = artifacts.downloads_for(cache, lock.declared), lock.declared
     if urls := [name for name in wanted if lock.pins[name].origin]:
         raise InputError(f"{stack.name} takes {urls[0]} from a URL or path. Change that in the matrix.")
     held = [pin.requirement for pin in lock.pins.values() if pin.name not in wanted and not pin.origin]

@@ -14,11 +14,11 @@ from jaxstack.host import shipped
 from jaxstack.host.platforms import Platform
 from jaxstack.index.settings import Sources
 from jaxstack.lock import system
-from jaxstack.lock.format import Lock, Pin
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import BaseChoice
 from jaxstack.oci.model import LAYER_FORMAT
+from jaxstack.pins.format import Lock, Pin
 from jaxstack.source.files import File
 from jaxstack.source.packages import LocalPackage
 from jaxstack.spec import contents, own
@@ -181,8 +181,8 @@ def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
         template=template,
         context=() if _is_mirrored(template) else contents.context(cache, stack),
         compression=stack.compression,
-        sources=locks.inputs.sources,
-        build_constraints=locks.inputs.build_constraints,
+        sources=locks.declared.sources,
+        build_constraints=locks.declared.build_constraints,
     )
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jaxstack.cache import Cache
-from jaxstack.lock.format import Lock
 from jaxstack.lock.locks import Locks
-from jaxstack.lock.origins import Git, Local
 from jaxstack.matrix import Stack
 from jaxstack.matrix.stack import GENERATED, STAGED
+from jaxstack.pins.format import Lock
+from jaxstack.pins.origins import Git, Local
 from jaxstack.source import copying, packages
 from jaxstack.source.copying import workdir
 from jaxstack.source.files import File

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, shipped
-from jaxstack.lock.inputs import Inputs
 from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import STAGED
 from jaxstack.oci.model import EPOCH
+from jaxstack.readers.declared import Declared
 from jaxstack.source import files
 from jaxstack.source.files import File
 from jaxstack.spec import TEMPLATE, ImageSpec, contents, template_path
@@ -97,7 +97,9 @@ def _sealed(body: str) -> str:
     return f"{body}{_NOTE}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n"
 
 
-def generated(stack: Stack, spec: ImageSpec, inputs: Inputs, memory: Cache | None = None) -> dict[str, bytes]:
+def generated(
+    stack: Stack, spec: ImageSpec, inputs: Declared, memory: Cache | None = None
+) -> dict[str, bytes]:
     """The files that are committed, beside the lock. With `memory`, an edit need not load Jinja."""
     make = partial(dockerfile, spec, str(template_path(stack)))
     if memory and not spec.needs_docker:  # Our template asks only whether anything is copied.
@@ -141,7 +143,7 @@ def refuse_hand_edits(stack: Stack) -> None:
 
 
 def write(
-    stack: Stack, spec: ImageSpec, inputs: Inputs, *, stage: bool = False, memory: Cache | None = None
+    stack: Stack, spec: ImageSpec, inputs: Declared, *, stage: bool = False, memory: Cache | None = None
 ) -> list[str]:
     """Bring the stack's folder up to date, and return what changed."""
     refuse_hand_edits(stack)

@@ -8,11 +8,14 @@ from jaxstack import matrix
 from jaxstack.cache import Cache
 from jaxstack.errors import InputError
 from jaxstack.index.client import Index
-from jaxstack.lock import accelerators, artifacts, backend, imported, reading, releases, resolvers
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.resolvers import UnsatisfiableError
+from jaxstack.lock import accelerators, imported
 from jaxstack.matrix import Stack, edit, values
 from jaxstack.matrix.devices import DEVICES
+from jaxstack.pins import artifacts
+from jaxstack.readers import backend, reading
+from jaxstack.readers.declared import Declared
+from jaxstack.solver import releases, resolvers
+from jaxstack.solver.resolvers import UnsatisfiableError
 from jaxstack.starter import survey as surveys
 from jaxstack.starter.survey import Extras, Survey
 
@@ -148,7 +151,7 @@ def _jax(cache: Cache, stack: Stack, devices: Sequence[str]) -> tuple[str, str |
     return jax, None
 
 
-def _within_plugins(index: Index, inputs: Inputs, devices: Sequence[str]) -> Inputs:
+def _within_plugins(index: Index, inputs: Declared, devices: Sequence[str]) -> Declared:
     """Limited to the jax releases that have a CUDA plugin for the devices."""
     limits = []
     for device in (DEVICES[name] for name in devices if DEVICES[name].kind == "gpu"):

@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 from jaxstack.errors import InputError
 from jaxstack.index import lockfiles
 from jaxstack.lock.accelerators import JAX_FAMILY
-from jaxstack.lock.pyproject import Pyproject
 from jaxstack.matrix.devices import DEVICES
 from jaxstack.matrix.schema import PYTHONS
+from jaxstack.readers.pyproject import Pyproject
 
 Extras = Mapping[str, Sequence[str]]
 _PREFERRED_PYTHONS = ("3.12", "3.11", "3.13", "3.14", "3.10")

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxstack.cache import Table, key_of
-from jaxstack.lock import backend, format
-from jaxstack.lock.format import Lock, Pin
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.origins import Local
+from jaxstack.pins import format
+from jaxstack.pins.format import Lock, Pin
+from jaxstack.pins.origins import Local
+from jaxstack.readers import backend
+from jaxstack.solver.problem import Problem
 from jaxstack.spec import ImageSpec
 from jaxstack.wheels.supply import Supply
 
@@ -25,7 +26,7 @@ def resolve(supply: Supply, name: str, requires: Sequence[str]) -> tuple[list[Pi
     record = key_of(requires, spec.python, str(spec.platform), key(spec))
     if text := cache.get(_FIXED, record):
         return list(format.parse(text, "the build tools").pins.values()), True
-    inputs = Inputs(cache.root, spec.python, spec.platform, spec.lock.as_of, (*requires, "build", "pip"))
+    inputs = Problem(cache.root, spec.python, spec.platform, spec.lock.as_of, (*requires, "build", "pip"))
     constraints = tuple(pin.requirement for pin in held)
     inputs = replace(
         inputs,

@@ -4,9 +4,9 @@ import zipfile
 from pathlib import Path
 
 from jaxstack.errors import InputError, JaxstackError
-from jaxstack.lock.format import Pin
-from jaxstack.lock.origins import Git, Local
 from jaxstack.oci.writer import chunks_of
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Git, Local
 from jaxstack.source import kinds
 
 

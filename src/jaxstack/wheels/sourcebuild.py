@@ -17,11 +17,11 @@ from jaxstack.base import bases
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import parallel, platforms, process, progress, shipped
-from jaxstack.lock import backend
-from jaxstack.lock.artifacts import Artifact
-from jaxstack.lock.format import Pin
-from jaxstack.lock.origins import Git, Local, subdirectory
 from jaxstack.oci.model import EPOCH
+from jaxstack.pins.artifacts import Artifact
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Git, Local, subdirectory
+from jaxstack.readers import backend
 from jaxstack.runtime import Job, Mount
 from jaxstack.source.packages import LocalPackage
 from jaxstack.wheels import buildtools, repack

@@ -8,10 +8,10 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from jaxstack.host.progress import Advance
-from jaxstack.lock.artifacts import Artifact, Downloads
-from jaxstack.lock.format import Pin
-from jaxstack.lock.origins import Archive, Git, subdirectory
 from jaxstack.oci.store import Store
+from jaxstack.pins.artifacts import Artifact, Downloads
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Archive, Git, subdirectory
 from jaxstack.spec import ImageSpec
 
 

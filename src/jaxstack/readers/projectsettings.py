@@ -17,13 +17,13 @@ from jaxstack.errors import InputError
 from jaxstack.host import parallel
 from jaxstack.index import lockfiles
 from jaxstack.index.formats import ALL, Formats
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs, ProjectSetting
-from jaxstack.lock.origins import Archive, Local
-from jaxstack.lock.pyproject import Pyproject
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Archive, Local
+from jaxstack.readers.declared import Declared, ProjectSetting
+from jaxstack.readers.pyproject import Pyproject
 
 if TYPE_CHECKING:
-    from jaxstack.lock.artifacts import Downloads
+    from jaxstack.pins.artifacts import Downloads
 
 _OF_BUILDS = (
     *("build-constraint-dependencies", "config-settings", "config-settings-package"),
@@ -97,7 +97,7 @@ def collect_formats(settings: Collection[ProjectSetting], lock: Path | None) -> 
 
 
 def refuse_unmet(
-    downloads: "Downloads", inputs: Inputs, pins: Mapping[str, Pin], locked: Collection[str]
+    downloads: "Downloads", inputs: Declared, pins: Mapping[str, Pin], locked: Collection[str]
 ) -> None:
     """Stop if a setting that is not honoured concerns a pin. `locked` names the pins of projects' locks."""
     concerned = [
@@ -113,7 +113,7 @@ def refuse_unmet(
             raise InputError(f"{os.path.relpath(setting.file)}: {reason}")
 
 
-def _explain_unmet(downloads: "Downloads", inputs: Inputs, setting: ProjectSetting, pin: Pin) -> str | None:
+def _explain_unmet(downloads: "Downloads", inputs: Declared, setting: ProjectSetting, pin: Pin) -> str | None:
     cannot = f"jaxstack cannot honour `{setting.key}` for {pin.name}"
     if setting.key in _OF_RESOLVING:
         if setting.key == "prerelease" and not (pin.version and Version(pin.version).is_prerelease):

@@ -11,8 +11,8 @@ from packaging.version import VERSION_PATTERN
 
 from jaxstack.cache import key_of
 from jaxstack.errors import InputError
-from jaxstack.lock import origins
-from jaxstack.lock.origins import Git, Origin
+from jaxstack.pins import origins
+from jaxstack.pins.origins import Git, Origin
 
 IN_IMAGE = "opt/jaxstack/requirements.txt"
 """Where an image holds its pins."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxstack.lock.format import Pin
+from jaxstack.pins.format import Pin
 
 Pins = Mapping[str, Pin]
 

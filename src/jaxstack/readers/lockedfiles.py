@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.index import lockfiles
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.origins import Local
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Local
+from jaxstack.readers.declared import Declared
 
 if TYPE_CHECKING:
-    from jaxstack.lock.artifacts import Downloads
+    from jaxstack.pins.artifacts import Downloads
 
 _HASHES = Table("file-hashes-by-kind", str)
 
 
-def check_local_pins(cache: Cache, inputs: Inputs, pins: Iterable[Pin]) -> None:
+def check_local_pins(cache: Cache, inputs: Declared, pins: Iterable[Pin]) -> None:
     """This runs with every command, so the project's lock is parsed only if a pin is a local file."""
     places = [inputs.root / pin.origin.path for pin in pins if isinstance(pin.origin, Local)]
     paths = {Path(os.path.normpath(path.absolute())) for path in places if path.is_file()}

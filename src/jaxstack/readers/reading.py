@@ -1,4 +1,4 @@
-"""Stack -> Inputs: reading the matrix's requirements and the project's files."""
+"""Stack -> Declared: reading the matrix's requirements and the project's files."""
 
 import hashlib
 import os
@@ -15,11 +15,12 @@ from jaxstack.cache import Cache, key_of
 from jaxstack.errors import InputError, suggest
 from jaxstack.index import lockfiles, tags, urls
 from jaxstack.index.settings import Sources
-from jaxstack.lock import backend, projectsettings
-from jaxstack.lock.contents import Contents, Line
-from jaxstack.lock.inputs import INSTALLERS, Inputs, LocalProject, ProjectLock, ProjectSetting, ProjectUse
-from jaxstack.lock.pyproject import LOCKS, Pyproject
 from jaxstack.matrix import Stack, values, variables
+from jaxstack.readers import backend, projectsettings
+from jaxstack.readers.contents import Contents, Line
+from jaxstack.readers.declared import Declared, ProjectLock, ProjectSetting, ProjectUse
+from jaxstack.readers.pyproject import LOCKS, Pyproject
+from jaxstack.solver.problem import INSTALLERS, LocalProject
 from jaxstack.source.packages import PROJECT_FILES
 
 _SECRET_QUERY = re.compile(
@@ -42,7 +43,7 @@ _OF_THE_IMAGE = (
 """Variables that would break or misdirect a tool on the host."""
 
 
-def of(cache: Cache, stack: Stack) -> Inputs:
+def of(cache: Cache, stack: Stack) -> Declared:
     try:
         return _Reader(cache, stack).read()
     except (KeyError, TypeError, AttributeError) as error:
@@ -70,7 +71,7 @@ class _Reader:
         self.digests: list[str] = []
         self.computed: list[str] = []
 
-    def read(self) -> Inputs:
+    def read(self) -> Declared:
         stack, contents, device = self.stack, self.contents, self.stack.device
         first = [f"jax[{device.name}]=={stack.jax}" if device.plugins else f"jax=={stack.jax}"]
         if stack.plugin_version:
@@ -118,9 +119,9 @@ class _Reader:
             notes=tuple(contents.notes),
         )
 
-    def _so_far(self) -> Inputs:
+    def _so_far(self) -> Declared:
         stack = self.stack
-        inputs = Inputs(stack.root, stack.python, stack.platform, stack.as_of, (), dates=stack.dates)
+        inputs = Declared(stack.root, stack.python, stack.platform, stack.as_of, (), dates=stack.dates)
         limits = tuple(dict.fromkeys(self.build_constraints))
         return replace(inputs, sources=self.contents.sources, env=self.env, build_constraints=limits)
 
@@ -170,9 +171,9 @@ class _Reader:
                 "list a package's folder in `packages`."
             )
         else:
-            from jaxstack.lock import projectfiles
+            from jaxstack.readers import requirementsfile
 
-            projectfiles.read(path, self.contents)
+            requirementsfile.read(path, self.contents)
 
     def _add_pyproject(self, pyproject: Pyproject, selected: list[str]) -> None:
         if lock := pyproject.lock:

@@ -21,11 +21,12 @@ from jaxstack.index import server, tags, urls
 from jaxstack.index.choice import Chooser, Rules
 from jaxstack.index.client import Index
 from jaxstack.index.formats import Formats
-from jaxstack.lock import format, origins, toolsettings
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import INSTALLERS, Inputs
-from jaxstack.lock.origins import Git, Local
 from jaxstack.matrix import values
+from jaxstack.pins import format, origins
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Git, Local
+from jaxstack.solver import toolenv
+from jaxstack.solver.problem import INSTALLERS, Problem
 
 PIP_TOOLS = ("pip-tools==7.7.*", "pip==26.3.*")
 _UNAVAILABLE = re.compile(r"([\w.-]+)\S* was not found|(?:no versions? of|distribution found for) ([\w.-]+)")
@@ -40,7 +41,7 @@ class UnsatisfiableError(InputError):
 def resolve(
     cache: Cache,
     index: Index,
-    inputs: Inputs,
+    inputs: Problem,
     preferred: Iterable[Pin] = (),
     resolver: str = "uv",
     hints: Iterable[Pin] = (),
@@ -79,7 +80,7 @@ def resolve(
                 return format.by_name(_stored(chooser, inputs, pin) for pin in pins)
 
 
-def install(cache: Cache, index: Index, inputs: Inputs, pins: Iterable[Pin], *options: str) -> None:
+def install(cache: Cache, index: Index, inputs: Problem, pins: Iterable[Pin], *options: str) -> None:
     """Install exactly these pins on the host. uv's `options` say where."""
     chooser = _chooser(cache, index, inputs, shows_all=False)
     lines = "".join(_for_resolver(str(pin), inputs, {}) for pin in pins)
@@ -88,7 +89,7 @@ def install(cache: Cache, index: Index, inputs: Inputs, pins: Iterable[Pin], *op
         process.capture(command, stdin=lines.encode(), env=_environment(chooser, url)).check("uv")
 
 
-def newest(cache: Cache, index: Index, inputs: Inputs) -> dict[str, str]:
+def newest(cache: Cache, index: Index, inputs: Problem) -> dict[str, str]:
     """The newest version that each named requirement and its date allow, whatever that version needs."""
     alone = replace(inputs, requirements=tuple(map(str, inputs.named())), constraints=(), overrides=())
     chooser = _chooser(cache, index, alone, shows_all=False)
@@ -96,7 +97,7 @@ def newest(cache: Cache, index: Index, inputs: Inputs) -> dict[str, str]:
     return {pin.name: pin.version for pin in pins if not chooser.is_undecided(pin.name)}
 
 
-def _chooser(cache: Cache, index: Index, inputs: Inputs, *, shows_all: bool) -> Chooser:
+def _chooser(cache: Cache, index: Index, inputs: Problem, *, shows_all: bool) -> Chooser:
     named = {line: Requirement(line) for line in inputs.hashes if not values.is_location(line)}
     image = tags.marker_environment(inputs.python, inputs.platform)
     hashes = {
@@ -129,11 +130,11 @@ def _chooser(cache: Cache, index: Index, inputs: Inputs, *, shows_all: bool) -> 
 def _environment(chooser: Chooser, url: str) -> dict[str, str]:
     """uv asks the Chooser first, and the default index only if the Chooser has no page."""
     default = url if chooser.shows_all else chooser.index.sources.default
-    return toolsettings.environment(chooser.index, PIP_INDEX_URL=url, UV_INDEX=url, UV_DEFAULT_INDEX=default)
+    return toolenv.environment(chooser.index, PIP_INDEX_URL=url, UV_INDEX=url, UV_DEFAULT_INDEX=default)
 
 
 def _run(
-    cache: Cache, chooser: Chooser, inputs: Inputs, preferred: Sequence[Pin], resolver: str, *options: str
+    cache: Cache, chooser: Chooser, inputs: Problem, preferred: Sequence[Pin], resolver: str, *options: str
 ) -> tuple[process.Outcome, list[Pin]]:
     python = conda.tool(cache, f"python{inputs.python}")
     with cache.scratch() as scratch, server.serving(chooser) as url:
@@ -177,7 +178,7 @@ def _run(
     return replace(outcome, stdout="", stderr=said.replace(url, "the index")), pins
 
 
-def _write_stubs(inputs: Inputs, stubs: dict[str, Path], convert: Callable[[str], str]) -> None:
+def _write_stubs(inputs: Problem, stubs: dict[str, Path], convert: Callable[[str], str]) -> None:
     """A resolver sees only a local project's metadata, so it neither builds it nor keeps an old answer."""
 
     def array(lines: Iterable[str]) -> str:
@@ -194,7 +195,7 @@ def _write_stubs(inputs: Inputs, stubs: dict[str, Path], convert: Callable[[str]
         (stubs[path] / "pyproject.toml").write_text("\n".join(lines), "utf-8")
 
 
-def _for_resolver(line: str, inputs: Inputs, stubs: dict[str, Path]) -> str:
+def _for_resolver(line: str, inputs: Problem, stubs: dict[str, Path]) -> str:
     def absolute(match: re.Match[str]) -> str:
         origin = origins.parse(match[2])
         assert isinstance(origin, Local)
@@ -203,7 +204,7 @@ def _for_resolver(line: str, inputs: Inputs, stubs: dict[str, Path]) -> str:
     return re.sub(r"(^|@ ?)(file:(?!/)[^\s\[]+)", absolute, inputs.sources.with_logins(line))
 
 
-def _uv(inputs: Inputs, python: Path) -> list[str]:
+def _uv(inputs: Problem, python: Path) -> list[str]:
     def cutoff(name: str = "") -> str:
         moment = inputs.cutoff(name)
         return moment.isoformat() if moment else "false"
@@ -223,7 +224,7 @@ def _uv(inputs: Inputs, python: Path) -> list[str]:
     ]
 
 
-def _pip_tools(inputs: Inputs, python: Path) -> list[str]:
+def _pip_tools(inputs: Problem, python: Path) -> list[str]:
     limits = {
         "`dates`": inputs.dates,
         "`exclude`": inputs.exclude,
@@ -254,7 +255,7 @@ def _pip_tools(inputs: Inputs, python: Path) -> list[str]:
     ]
 
 
-def _stored(chooser: Chooser, inputs: Inputs, pin: Pin) -> Pin:
+def _stored(chooser: Chooser, inputs: Problem, pin: Pin) -> Pin:
     """The pin as a lock holds it: with no path of the host or variable's value, and its origin's hashes."""
     if isinstance(pin.origin, Local):
         return replace(pin, origin=Local(os.path.relpath(pin.origin.path, inputs.root)), hashes=())

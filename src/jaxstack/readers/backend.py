@@ -18,10 +18,11 @@ from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import platforms, process, progress, shipped
 from jaxstack.index import tags
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs, LocalProject
-from jaxstack.lock.pyproject import Pyproject
 from jaxstack.matrix import Stack, values
+from jaxstack.pins.format import Pin
+from jaxstack.readers.declared import Declared
+from jaxstack.readers.pyproject import Pyproject
+from jaxstack.solver.problem import LocalProject, Problem
 from jaxstack.source import packages
 from jaxstack.source.packages import LocalPackage
 
@@ -50,9 +51,9 @@ def build_requirements(project: Path) -> list[str]:
     return list(Pyproject.of(project).table.get("build-system", {}).get("requires", _DEFAULT_BACKEND))
 
 
-def resolve_tools(cache: Cache, index: "Index", tools: Inputs, package: str) -> dict[str, Pin]:
+def resolve_tools(cache: Cache, index: "Index", tools: Problem, package: str) -> dict[str, Pin]:
     """Pins for a backend's requirements. The constraints hold the stack's jax, whatever its date."""
-    from jaxstack.lock import resolvers
+    from jaxstack.solver import resolvers
 
     held = dict.fromkeys((Requirement(line).name for line in tools.constraints), values.ANY_DATE)
     tools = replace(
@@ -73,9 +74,9 @@ def resolve_tools(cache: Cache, index: "Index", tools: Inputs, package: str) -> 
         ) from None
 
 
-def _find_first_day(index: "Index", tools: Inputs) -> str:
+def _find_first_day(index: "Index", tools: Problem) -> str:
     """The first day, from `as_of` on, on which each requirement had a release that meets it."""
-    from jaxstack.lock import releases
+    from jaxstack.solver import releases
 
     lines, days = [*tools.named(), *map(Requirement, tools.build_constraints)], [tools.as_of or ""]
     for name in {canonicalize_name(line.name) for line in lines} - tools.dates.keys():
@@ -86,7 +87,7 @@ def _find_first_day(index: "Index", tools: Inputs) -> str:
     return max(days)
 
 
-def ask(cache: Cache, stack: Stack, inputs: Inputs, path: str) -> LocalProject:
+def ask(cache: Cache, stack: Stack, inputs: Declared, path: str) -> LocalProject:
     """The backend runs on the host, on a copy, and again only when a file that it read has changed."""
     from packaging.metadata import parse_email
 
@@ -124,7 +125,7 @@ def ask(cache: Cache, stack: Stack, inputs: Inputs, path: str) -> LocalProject:
     )
 
 
-def with_versions(cache: Cache, stack: Stack, inputs: Inputs) -> Inputs:
+def with_versions(cache: Cache, stack: Stack, inputs: Declared) -> Declared:
     """With the version of each local project that does not state one."""
     projects = {
         path: replace(project, version=project.version or ask(cache, stack, inputs, path).version)
@@ -143,11 +144,11 @@ def _digest(package: LocalPackage, read: list[str]) -> str:
     )
 
 
-def _run(cache: Cache, inputs: Inputs, package: LocalPackage, path: str) -> _Answer:
+def _run(cache: Cache, inputs: Declared, package: LocalPackage, path: str) -> _Answer:
     from jaxstack.index.client import Index
-    from jaxstack.lock import resolvers
+    from jaxstack.solver import resolvers
 
-    tools = Inputs(inputs.root, inputs.python, platforms.native(), inputs.as_of, ())
+    tools = Declared(inputs.root, inputs.python, platforms.native(), inputs.as_of, ())
     tools = replace(
         tools,
         constraints=inputs.constraints,

@@ -14,12 +14,12 @@ from jaxstack.host.platforms import GLIBC_MINOR, Platform
 from jaxstack.host.progress import Advance
 from jaxstack.index import tags
 from jaxstack.index.settings import Sources
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs
-from jaxstack.lock.origins import Archive
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Archive
 
 if TYPE_CHECKING:
     from jaxstack.index.client import File, Index
+    from jaxstack.solver.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _WrongHashError(JaxstackError):
 _CHOSEN = Table("artifacts", Artifact, shared=True)
 
 
-def downloads_for(cache: Cache, inputs: Inputs) -> "Downloads":
+def downloads_for(cache: Cache, inputs: "Problem") -> "Downloads":
     return Downloads(cache, inputs.sources, inputs.python, inputs.platform)
 
 

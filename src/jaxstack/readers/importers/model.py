@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxstack.errors import InputError
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs, ProjectLock
-from jaxstack.lock.origins import Local
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Local
+from jaxstack.readers.declared import Declared, ProjectLock
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Imported:
     """Whether each pin says what needs it."""
 
 
-def local(inputs: Inputs, lock: ProjectLock, path: str | Path) -> Local:
+def local(inputs: Declared, lock: ProjectLock, path: str | Path) -> Local:
     """For a path as the lock has it."""
     return Local(os.path.relpath(lock.path.parent / path, inputs.root))
 

@@ -16,20 +16,21 @@ from jaxstack.errors import InputError, suggest
 from jaxstack.host import process
 from jaxstack.index import lockfiles, tags, urls
 from jaxstack.index.client import Index
-from jaxstack.lock import format, origins, toolsettings
-from jaxstack.lock.format import Pin
-from jaxstack.lock.importers.model import Imported, behind, local
-from jaxstack.lock.inputs import Inputs, ProjectLock
-from jaxstack.lock.pyproject import Pyproject
+from jaxstack.pins import format, origins
+from jaxstack.pins.format import Pin
+from jaxstack.readers.declared import Declared, ProjectLock
+from jaxstack.readers.importers.model import Imported, behind, local
+from jaxstack.readers.pyproject import Pyproject
+from jaxstack.solver import toolenv
 
 
-def read(cache: Cache, index: Index, inputs: Inputs, lock: ProjectLock, *, check: bool) -> Imported:
+def read(cache: Cache, index: Index, inputs: Declared, lock: ProjectLock, *, check: bool) -> Imported:
     pyproject = Pyproject.of(lock.folder)
     if not pyproject.table:
         raise InputError(f"{lock.path} has no pyproject.toml beside it, and uv cannot read it without one.")
     python = f"--python={conda.tool(cache, f'python{inputs.python}')}"
     # The project's own settings count here, and so UV_NO_CONFIG is taken out.
-    env = toolsettings.environment(index, UV_NO_CONFIG=None)
+    env = toolenv.environment(index, UV_NO_CONFIG=None)
 
     def uv(*arguments: str, env: dict[str, str] = env) -> process.Outcome:
         return process.capture([find_uv_bin(), *arguments, python], env=env, cwd=lock.folder)
@@ -95,7 +96,7 @@ def _selection(pyproject: Pyproject, lock: ProjectLock) -> Iterator[str]:
             yield f"--group={name}"
 
 
-def _pins(text: str, inputs: Inputs, lock: ProjectLock, names: dict[origins.Local, str]) -> Iterator[Pin]:
+def _pins(text: str, inputs: Declared, lock: ProjectLock, names: dict[origins.Local, str]) -> Iterator[Pin]:
     image = tags.marker_environment(inputs.python, inputs.platform)
     for entry in re.split(r"\n(?=\S)", urls.without_logins(text).strip()):
         requirement, _, marker = entry.partition("\n")[0].removesuffix(" \\").partition(" ; ")

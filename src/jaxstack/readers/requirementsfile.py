@@ -17,7 +17,7 @@ from jaxstack.errors import InputError
 from jaxstack.index import settings, urls
 from jaxstack.index.formats import Formats
 from jaxstack.index.settings import Sources
-from jaxstack.lock.contents import Contents, Line
+from jaxstack.readers.contents import Contents, Line
 
 MAX_BYTES = 4 << 20
 MAX_FILES = 200

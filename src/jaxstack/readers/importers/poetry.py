@@ -13,17 +13,17 @@ from packaging.utils import canonicalize_name
 
 from jaxstack.errors import InputError, suggest
 from jaxstack.index import lockfiles, tags, urls
-from jaxstack.lock import format
-from jaxstack.lock.format import Pin
-from jaxstack.lock.importers.model import Imported, behind, local
-from jaxstack.lock.inputs import Inputs, ProjectLock
-from jaxstack.lock.origins import Archive, Git, Origin
-from jaxstack.lock.pyproject import Pyproject
+from jaxstack.pins import format
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Archive, Git, Origin
+from jaxstack.readers.declared import Declared, ProjectLock
+from jaxstack.readers.importers.model import Imported, behind, local
+from jaxstack.readers.pyproject import Pyproject
 
 Package = dict[str, Any]
 
 
-def read(inputs: Inputs, lock: ProjectLock) -> Imported:
+def read(inputs: Declared, lock: ProjectLock) -> Imported:
     data, pyproject = lockfiles.toml(lock.path), Pyproject.of(lock.folder)
     if pyproject.table and data["metadata"]["content-hash"] not in _content_hashes(pyproject):
         raise behind(lock, "Run `poetry lock`")
@@ -89,7 +89,7 @@ def _content_hashes(pyproject: Pyproject) -> Iterator[str]:
             yield hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _origin(inputs: Inputs, lock: ProjectLock, package: Package) -> Origin | None:
+def _origin(inputs: Declared, lock: ProjectLock, package: Package) -> Origin | None:
     source = package.get("source", {})
     fragment = f"#subdirectory={source['subdirectory']}" if source.get("subdirectory") else ""
     match source.get("type"):

@@ -10,15 +10,15 @@ from packaging.utils import canonicalize_name
 
 from jaxstack.errors import InputError, suggest
 from jaxstack.index import lockfiles, tags, urls
-from jaxstack.lock import format
-from jaxstack.lock.format import Pin
-from jaxstack.lock.importers.model import Imported, behind, local
-from jaxstack.lock.inputs import Inputs, ProjectLock
-from jaxstack.lock.origins import Archive, Git
-from jaxstack.lock.pyproject import Pyproject
+from jaxstack.pins import format
+from jaxstack.pins.format import Pin
+from jaxstack.pins.origins import Archive, Git
+from jaxstack.readers.declared import Declared, ProjectLock
+from jaxstack.readers.importers.model import Imported, behind, local
+from jaxstack.readers.pyproject import Pyproject
 
 
-def read(inputs: Inputs, lock: ProjectLock) -> Imported:
+def read(inputs: Declared, lock: ProjectLock) -> Imported:
     image: Any = tags.marker_environment(inputs.python, inputs.platform)
     pyproject = Pyproject.of(lock.folder)
     try:
@@ -58,7 +58,7 @@ def read(inputs: Inputs, lock: ProjectLock) -> Imported:
     return Imported(pins, overrides=overrides, has_graph=False)
 
 
-def _pin(inputs: Inputs, lock: ProjectLock, package: pylock.Package, everything: Any) -> Pin:
+def _pin(inputs: Declared, lock: ProjectLock, package: pylock.Package, everything: Any) -> Pin:
     via = tuple(
         other.name
         for other in everything

@@ -16,8 +16,8 @@ from jaxstack.errors import InputError, suggest
 from jaxstack.index import lockfiles, settings, urls
 from jaxstack.index.formats import ALL, Formats
 from jaxstack.index.settings import Sources
-from jaxstack.lock.contents import Contents, Line
-from jaxstack.lock.inputs import LocalProject
+from jaxstack.readers.contents import Contents, Line
+from jaxstack.solver.problem import LocalProject
 
 LOCKS = ("uv.lock", "pylock.toml", "poetry.lock")
 

@@ -14,10 +14,10 @@ from packaging.version import Version
 from jaxstack.cache import Table
 from jaxstack.errors import InputError, JaxstackError, suggest
 from jaxstack.index.client import File, Index
-from jaxstack.lock.artifacts import Downloads
 from jaxstack.matrix import Stack
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.schema import PYTHONS
+from jaxstack.pins.artifacts import Downloads
 
 OLDEST = Version("0.4.28")
 """The first jax whose accelerators are plugins that the index serves."""

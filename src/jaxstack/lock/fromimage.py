@@ -9,13 +9,13 @@ from jaxstack.cache import Cache
 from jaxstack.errors import InputError
 from jaxstack.host import parallel
 from jaxstack.index.client import Index, RefusedError
-from jaxstack.lock import format
-from jaxstack.lock.format import Pin
-from jaxstack.lock.inputs import Inputs
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack, values
 from jaxstack.oci import pulled, scan
 from jaxstack.oci.store import Store
+from jaxstack.pins import format
+from jaxstack.pins.format import Pin
+from jaxstack.readers.declared import Declared
 
 
 def read(cache: Cache, stack: Stack, locks: Locks) -> Locks:
@@ -38,7 +38,7 @@ def read(cache: Cache, stack: Stack, locks: Locks) -> Locks:
     return locks.with_pins(format.parse(text.decode(), f"{reference}:/{format.IN_IMAGE}").pins, "")
 
 
-def applied(index: Index, inputs: Inputs, installed: Mapping[str, Pin]) -> Inputs:
+def applied(index: Index, inputs: Declared, installed: Mapping[str, Pin]) -> Declared:
     """With the image's packages as requirements, so that what they need still holds when a pin moves.
 
     One that the index does not offer, such as the publisher's private package, stays as it is.
