@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 JAXSTACK := $(BIN)/jaxstack
+INSTALLED := .venv/.installed
 READY := .venv/.ready
 DEV := .venv/.dev
 # STACK reaches the shell as a variable, so it is never read as code; it may hold several names or globs.
@@ -11,13 +12,13 @@ WITH_STACKS := set -f; exec $(JAXSTACK)
 NEEDS_STACK = $(if $(STACK),,$(error name a stack, as in `make $@ STACK=jax0.7.0-cpu`; `make list` shows them))
 
 .DEFAULT_GOAL := help
-.PHONY: help setup list image test-image push lock render test test-matrix lint bench conda-pins workflows room
+.PHONY: help setup list image test-image push lock render test test-unit test-matrix lint bench conda-pins workflows room
 
 help: ## show this list
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
 setup: ## make .venv, and install the system tools that are missing
-	@rm -f $(READY) && $(MAKE) --no-print-directory $(READY)
+	@rm -f $(INSTALLED) $(READY) && $(MAKE) --no-print-directory $(READY)
 
 list: $(READY) ## show the stacks and their state
 	@$(WITH_STACKS) list $$STACK
@@ -41,11 +42,14 @@ test: lint ## lint, then run the tests
 	@scripts/system-tools.sh test
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
-test-matrix: $(DEV) ## the slow tests: every shipped stack and example
+test-unit: $(DEV) ## the quick tests, which need no root, network or daemon
+	$(BIN)/pytest --numprocesses=2 -m 'not integration' $(ARGS)
+
+test-matrix: $(READY) $(DEV) ## the slow tests: every shipped stack and example
 	@scripts/system-tools.sh test
 	$(BIN)/pytest -m matrix $(ARGS)
 
-lint: $(DEV) ## ruff, mypy, the order of imports, and whether images/ is current
+lint: $(READY) $(DEV) ## ruff, mypy, the order of imports, and whether images/ is current
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -53,7 +57,7 @@ lint: $(DEV) ## ruff, mypy, the order of imports, and whether images/ is current
 	$(JAXSTACK) lock --check > /dev/null || $(JAXSTACK) lock --check
 	$(JAXSTACK) render --check > /dev/null || $(JAXSTACK) render --check
 
-bench: $(DEV) ## time jaxstack beside Docker and the fastest pipeline
+bench: $(READY) $(DEV) ## time jaxstack beside Docker and the fastest pipeline
 	@scripts/system-tools.sh test
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
@@ -69,12 +73,17 @@ room: # for CI: empty the folders mounted under SPARE=..., a hosted runner's unu
 
 $(READY): pyproject.toml
 	@scripts/system-tools.sh build $(PYTHON)
+	@$(MAKE) --silent --no-print-directory $(INSTALLED)
+	@touch $@
+
+# Only .venv, and no system package.
+$(INSTALLED): pyproject.toml
 	@echo "setting up .venv" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable . >&2
 	@$(BIN)/python -m compileall -q --invalidation-mode timestamp src
 	@touch $@
 
-$(DEV): $(READY)
+$(DEV): $(INSTALLED)
 	@$(BIN)/pip install --quiet --disable-pip-version-check --group dev >&2
 	@touch $@

@@ -8,6 +8,8 @@ import jaxstack
 from jaxstack.errors import JaxstackError
 from support.project import CHECKOUT, TINY, Folder
 
+pytestmark = pytest.mark.integration
+
 REAL = "jax0.7.0-cpu"
 
 

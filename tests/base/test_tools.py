@@ -6,6 +6,8 @@ import pytest
 
 from support.project import TINY
 
+pytestmark = pytest.mark.integration
+
 CPU = "jax1.0.0-cpu"
 FOUND = "command -v python python3 openssl tput git"
 

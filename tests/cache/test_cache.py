@@ -36,6 +36,12 @@ USERS_FILES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def no_docker(tmp_path, monkeypatch):
+    """`prune` also cleans up in the host's Docker daemon."""
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+
+
 def as_020_wrote_it(cache, name, record):
     text = json.dumps(record).encode()
     atomic.write(cache.record_path(name), hashlib.sha256(text).hexdigest().encode() + b"\n" + text)

@@ -18,11 +18,13 @@ from support.project import CHECKOUT, JAXSTACK, TINY
 UV = [str(Path(sys.executable).with_name("uv")), "--system-certs", "--no-python-downloads", "--quiet"]
 
 
+@pytest.mark.integration
 def test_build_py_is_jaxstack():
     output = subprocess.check_output([sys.executable, CHECKOUT / "build.py", "--version"], text=True)
     assert output == f"jaxstack, version {__version__}\n"
 
 
+@pytest.mark.integration
 def test_make_passes_the_stack_on_as_text(tmp_path):
     stack = f"STACK=x;touch {tmp_path}/a $(shell touch {tmp_path}/b)"
     result = subprocess.run(["make", "-C", CHECKOUT, "image", stack], capture_output=True, text=True)
@@ -56,6 +58,7 @@ def test_init_overwrites_nothing_and_f_names_its_matrix(tiny):
     assert "Run `jaxstack init`" in tiny.run("list", status=2).stderr
 
 
+@pytest.mark.integration
 def test_one_failing_stack_does_not_stop_the_others(tiny):
     tiny.matrix(TINY.replace("[cpu]", "[tpu, cpu]"))
     assert list(tiny.json("build", "--no-test", status=1)) == ["jax1.0.0-cpu"]
@@ -79,6 +82,7 @@ def test_doctor_examines_another_interpreter(tiny, tmp_path):
     assert "no such interpreter" in tiny.run("doctor", "--python", "nowhere", status=2).stderr
 
 
+@pytest.mark.integration
 def test_the_wheel_holds_one_copy_of_the_templates_and_the_locks(tmp_path):
     subprocess.run([*UV, "build", "--wheel", "--out-dir", tmp_path, CHECKOUT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -1,15 +1,13 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 from doctor.environments import Environment, create, wheels
 
 from jax_doctor.bundle import bundle
-from jaxstack import conda
-from jaxstack.cache import Cache
 
 
 @pytest.fixture(scope="package")
@@ -36,9 +34,9 @@ def doctor(store: Path) -> Path:
 
 
 @pytest.fixture(scope="package")
-def python_3_12(cache: Path) -> str:
+def python_3_12(tool: Callable[[str], Path]) -> str:
     """For releases that have no wheel for a later Python."""
-    return str(conda.tool(Cache(cache), "python3.12"))
+    return str(tool("python3.12"))
 
 
 @pytest.fixture(scope="package")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import json
 import os
 import subprocess
@@ -13,18 +11,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from textwrap import dedent
 
-from uv import find_uv_bin
-
 from jax_doctor.results import Report, Result
+from support.commands import uv
+from support.wheels import record_hash
 
 # Loopback only, and none of the host's accelerators or CUDA toolkit.
 _SANDBOX = ["bwrap", "--dev-bind", "/", "/", "--dev", "/dev", "--tmpfs", "/sys", "--tmpfs", "/dev/shm"]
 _SANDBOX += ["--unshare-net", "--unshare-uts", "--die-with-parent"]
 _SANDBOX += [word for path in Path("/usr/local").glob("cuda*") for word in ("--tmpfs", str(path.resolve()))]
-
-
-def uv(*arguments: str | Path) -> None:
-    subprocess.run([find_uv_bin(), "--quiet", "--system-certs", "--no-config", *arguments], check=True)
 
 
 @dataclass(frozen=True)
@@ -105,8 +99,7 @@ def package(
         data = dedent(content).encode() if isinstance(content, str) else content
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)
-        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-        record.append(f"{path},sha256={digest},{len(data)}\n")
+        record.append(f"{path},sha256={record_hash(data)},{len(data)}\n")
     (info / "RECORD").write_text("".join(record))
     return folder
 

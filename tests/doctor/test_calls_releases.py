@@ -1,11 +1,12 @@
 """The calls against real releases: every library as of several dates, and faults from public bug reports."""
 
 import pytest
-from doctor.environments import create, statuses, uv
+from doctor.environments import create, statuses
 
 from jax_doctor.checks.libraries import EXERCISES
 from jaxstack import conda
 from jaxstack.cache import Cache
+from support.commands import uv
 
 pytestmark = pytest.mark.matrix
 

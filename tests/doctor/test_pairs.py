@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import pytest
-from doctor.environments import create, statuses, uv
+from doctor.environments import create, statuses
+
+from support.commands import uv
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """A real CPU stack: healthy, with other real wheels laid over it, and with its arithmetic sabotaged."""
 
 import pytest
-from doctor.environments import create, package, sabotage, statuses, uv, wheels
+from doctor.environments import create, package, sabotage, statuses, wheels
+
+from support.commands import uv
 
 
 def test_a_shipped_stack_passes_every_check(stack):

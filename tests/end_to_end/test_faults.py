@@ -249,6 +249,7 @@ def interrupt_at(child, has_begun, send):
     assert child.returncode == 130
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "send",
     [press_ctrl_c, lambda pid: os.kill(pid, signal.SIGTERM)],
@@ -291,6 +292,7 @@ def test_a_folder_of_the_users_is_not_taken_for_a_cache(tiny):
     assert mine.exists()
 
 
+@pytest.mark.integration
 def test_no_password_leaks(tiny, index, tmp_path):
     index.add("lib", "1.0", {"lib.py": f"# {tmp_path}"})
     index.login = "me:hunter2"

@@ -8,6 +8,8 @@ from doctor.environments import shared_library
 from support.index import Index
 from support.project import CHECKOUT, TINY, Folder
 
+pytestmark = pytest.mark.integration
+
 STACK = "jax0.7.0-tpu"
 LIBTPU = {
     "libtpu/__init__.py": (

@@ -28,6 +28,7 @@ def test_the_real_stack_passes_and_its_report_is_reused(shipped):
     assert states == {REAL: ("current", "pass"), "jax0.7.0-tpu": (tpu, None)}
 
 
+@pytest.mark.integration
 def test_an_image_whose_jax_is_broken_fails(tiny):
     report = tiny.matrix(TINY).json("test", CPU, status=1)[CPU]
     assert report["ok"] is False
@@ -59,6 +60,7 @@ def test_skopeo_and_umoci_read_the_export_and_jax_runs_there(shipped, tmp_path):
     assert output.splitlines() == ["6", "No broken requirements found.", "gone"]
 
 
+@pytest.mark.integration
 def test_the_tar_export_is_a_docker_archive(tiny, tmp_path):
     image = tiny.matrix(TINY).image(CPU)
     for _ in ("new", "replacing"):
@@ -69,12 +71,14 @@ def test_the_tar_export_is_a_docker_archive(tiny, tmp_path):
     assert config == image.config
 
 
+@pytest.mark.integration
 def test_an_export_leaves_other_files_alone(tiny):
     tiny.write("out/notes.txt", "mine")
     assert "other than an OCI layout" in tiny.matrix(TINY).run("export", CPU, "--oci", "out", status=2).stderr
     assert [path.name for path in (tiny.root / "out").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("option", ["--tar", "--sif", "--sqsh"])
 def test_an_export_does_not_replace_a_file_of_the_users(tiny, option):
     notes = tiny.write("notes", "mine")
@@ -82,6 +86,7 @@ def test_an_export_does_not_replace_a_file_of_the_users(tiny, option):
     assert notes.read_text() == "mine"
 
 
+@pytest.mark.integration
 def test_a_layout_keeps_its_other_tags(tiny, tmp_path):
     image = tiny.matrix(TINY).image(CPU)
     for tag in ("a", "b", "a"):
@@ -120,6 +125,7 @@ def test_the_digest_is_the_same_from_another_cache_folder_umask_and_core_count(s
     assert shipped.json("list", REAL)[0]["digest"] in log.stdout
 
 
+@pytest.mark.integration
 def test_devices_and_workloads_share_layers_and_one_pin_changes_one(tiny, index, tmp_path):
     names = [f"lib{number}" for number in range(20)]
     for name in names:
@@ -154,6 +160,7 @@ def test_any_number_of_wheels_fits_the_layer_limit(base_layers):
     assert all(groups)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("theirs", "status"), [({"shared/x": "same"}, 0), ({"shared/x": "other"}, 1), ({"shared/x/y": "same"}, 1)]
 )
@@ -164,6 +171,7 @@ def test_wheels_may_share_a_path_only_with_the_same_content(tiny, index, theirs,
     assert ("one and two write different content to /opt/venv" in result.stderr) == bool(status)
 
 
+@pytest.mark.integration
 def test_run_passes_streams_and_status_but_not_the_hosts_environment(tiny):
     script = 'cat; echo "$SECRET|$GIVEN"; touch /opt/new /mnt/out/made; exit 7'
     options = ["-e", "GIVEN=a b", "-v", f"{tiny.root}:/mnt/out", CPU, "--", "bash", "-c", script]

@@ -12,6 +12,8 @@ from jaxstack.host import process
 from support.host import as_ordinary_user
 from support.project import CHECKOUT, TINY, Folder
 
+pytestmark = pytest.mark.integration
+
 CPU, STACK = "jax1.0.0-cpu", "jax1.0.0-cpu-w"
 STEPS = [
     """useradd -m trainer; echo "$MODE $PWD" > /tmp/kept

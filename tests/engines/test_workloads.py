@@ -21,6 +21,7 @@ def notebook(*cells):
     return json.dumps({"cells": [{"cell_type": "code", "source": cell.splitlines(True)} for cell in cells]})
 
 
+@pytest.mark.integration
 def test_copy_leaves_out_secrets_and_what_dockerignore_names(tiny):
     kept = ["src/train.py", "src/Data/é x.txt", "logs/keep.txt", ".dockerignore", "stacks.yaml"]
     left = [
@@ -58,6 +59,7 @@ def test_patterns_mean_what_they_mean_to_docker(tmp_path, pattern, path, left_ou
     assert dockerignore.read(tmp_path / ".dockerignore").leaves_out(tmp_path / path) == left_out
 
 
+@pytest.mark.integration
 def test_a_file_copied_over_a_source_of_its_size_is_not_hidden_by_bytecode(tiny, index):
     index.add("lib", "1.0", {"lib.py": "print(1)"})
     tiny.write("patch.py", "print(2)")
@@ -65,6 +67,7 @@ def test_a_file_copied_over_a_source_of_its_size_is_not_hidden_by_bytecode(tiny,
     assert tiny.shell(STACK, "cd /; python -c 'import lib'") == "2\n"
 
 
+@pytest.mark.integration
 def test_editing_a_copied_file_changes_one_layer(tiny):
     source = tiny.write("src/train.py", "one")
     before = workload(tiny, "copy: {src: /app/src}").image(STACK)
@@ -83,6 +86,7 @@ def test_a_link_to_a_host_path_or_a_missing_source_is_named(tiny):
     assert "links to /mnt/data" in tiny.run("build", STACK, status=2).stderr
 
 
+@pytest.mark.integration
 def test_debian_packages_are_one_more_layer(tiny):
     image = workload(tiny, "apt: [hello, git]").image(STACK)
     assert set(tiny.image("jax1.0.0-cpu").layers[:-1]) < set(image.layers)
@@ -96,6 +100,7 @@ def test_debian_packages_are_one_more_layer(tiny):
     )
 
 
+@pytest.mark.integration
 def test_checks_run_offline_with_no_stdin_and_a_time_limit(tiny):
     tiny.write("src/ok.py", "")
     tiny.write(
@@ -141,6 +146,7 @@ def test_a_notebook_runs_under_ipython_where_the_image_has_it(tmp_path, cache):
     assert [check["status"] for check in report[STACK]["checks"][-2:]] == ["pass", "fail"]
 
 
+@pytest.mark.integration
 def test_another_platform_locks_its_own_dependencies(tiny, index):
     index.add("lib", "1.0", requires=["arm-only; platform_machine == 'aarch64'"])
     index.add("arm-only", "1.0", tag="cp312-cp312-manylinux_2_17_aarch64")

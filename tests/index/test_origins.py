@@ -266,6 +266,7 @@ def test_uvs_tables_name_sources_indexes_and_overrides(tiny, index, indexes, ent
     assert tiny.pins(STACK).items() >= wanted.items()
 
 
+@pytest.mark.integration
 def test_a_substitute_in_a_lock_from_0_2_0_is_found(tiny, index, indexes):
     index.add("lib", "1.0")
     tiny.matrix(TINY, WORKLOAD % "packages: [lib]").lock(STACK)
@@ -297,6 +298,7 @@ def test_a_packages_own_date_is_named_where_it_hides_a_release(tiny, index):
     assert ("Set `dates: {lib: 2025-01-01}`" in said, "as_of" in said) == (True, False)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("secret", ["MADE/UP+pw==", "made@up#p w:1?"])
 @pytest.mark.parametrize("place", ["login", "path", "query"])
 def test_a_variables_value_is_used_and_never_stored_or_printed(tiny, indexes, tmp_path, place, secret):

@@ -92,6 +92,7 @@ def test_what_jax_rules_out_is_refused_with_the_line(tiny, index, entry, message
     assert f"stacks.yaml:3: {message}" in tiny.matrix(f"jax:\n  {entry}\n").run("lock", status=2).stderr
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("setting", ["PIP_EXTRA_INDEX_URL", "UV_INDEX", "PIP_FIND_LINKS", "same index"])
 def test_private_files_without_dates_are_taken_and_marked(tiny, index, other_index, setting):
     index.add("lib", "1.0")
@@ -106,6 +107,7 @@ def test_private_files_without_dates_are_taken_and_marked(tiny, index, other_ind
     assert "does not bound them: lib, private" in said
 
 
+@pytest.mark.integration
 def test_building_from_a_lock_needs_no_dates(tiny, index, tmp_path):
     index.add("lib", "1.0", {"lib.py": f"# {tmp_path}"})
     tiny.matrix(TINY, "packages: [lib]\n").run("lock")
@@ -207,6 +209,7 @@ def test_pip_tools_resolves_the_real_stack_as_uv_did(tmp_path, cache):
     assert format.read(tmp_path / lock) == format.read(CHECKOUT / lock)
 
 
+@pytest.mark.integration
 def test_an_index_without_hashes_gives_the_same_lock_and_image(tiny, index):
     image = tiny.matrix(TINY).image("jax1.0.0-cpu")
     for entry in (entry for files in index.projects.values() for entry in files.values()):

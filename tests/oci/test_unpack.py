@@ -9,17 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.oci import scan, tarreader, unpack
-from jaxstack.oci.store import Store
 from jaxstack.oci.tarheader import header
 from support.layers import layer
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(Cache(tmp_path / "cache"))
 
 
 def test_no_entry_reaches_outside(store, tmp_path):

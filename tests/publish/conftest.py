@@ -1,15 +1,12 @@
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from publish import gateway as servers
 from publish.places import APP, App, Remote
 
-from jaxstack import conda
-from jaxstack.cache import Cache
+from support.commands import uv
 from support.index import Index
 
 
@@ -59,17 +56,10 @@ def app(tmp_path, cache, seed, remote):
 
 
 @pytest.fixture(scope="session")
-def tool(cache):
-    return lambda name: conda.tool(Cache(cache), name)
-
-
-@pytest.fixture(scope="session")
 def xpk(tmp_path_factory):
     """The folder of the real xpk's programs. Its own pins keep it out of this environment."""
-    venv, uv = tmp_path_factory.mktemp("xpk"), Path(sys.executable).with_name("uv")
-    subprocess.run([uv, "venv", "-q", "--python", sys.executable, venv], check=True)
-    subprocess.run(
-        [uv, "--system-certs", "pip", "install", "-q", "--python", venv, "xpk==1.16.0"], check=True
-    )
+    venv = tmp_path_factory.mktemp("xpk")
+    uv("venv", "--python", sys.executable, venv)
+    uv("pip", "install", "--python", venv, "xpk==1.16.0")
     yield venv / "bin"
     shutil.rmtree(venv)

@@ -74,11 +74,6 @@ def bare(tmp_path, gateway, monkeypatch):
 
 
 @pytest.fixture
-def store(tmp_path):
-    return Store(Cache(tmp_path / "cache"))
-
-
-@pytest.fixture
 def repository(bare, store):
     return Repository(store.cache, bare.name)
 

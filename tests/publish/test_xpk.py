@@ -141,6 +141,7 @@ def test_pathwaysutils_may_come_with_another_package_before_the_first_lock(tiny,
             jobs.plan(project, project.stack("*"), arguments)
 
 
+@pytest.mark.integration
 def test_dumps_need_gcloud_in_the_image(tiny):
     def plan(*settings):
         project = tiny.matrix(TINY, *settings).open()
@@ -219,6 +220,7 @@ def test_sigterm_reaches_a_program_inside_a_pipeline_which_gets_time_to_save(tmp
         assert job.stdout.read() == b""
 
 
+@pytest.mark.integration
 def test_it_ends_after_sigterm_where_process_1_collects_no_zombies():
     first = """
 import subprocess, sys
@@ -232,6 +234,7 @@ print(job.wait(60))
     assert subprocess.check_output([*sandbox, *JAX_JOB, script]) == b"143\n"
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("script", "folder"),
     [("gib/scripts/set_nccl_env.sh", "gib/lib64"), ("nvidia/lib64/nccl-env-profile.sh", "nvidia/lib64")],

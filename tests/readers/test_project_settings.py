@@ -1,11 +1,9 @@
 """What a project's lock and settings say about hashes, groups and builds is honoured or refused."""
 
 import hashlib
-import subprocess
 import zipfile
 
 import pytest
-from uv import find_uv_bin
 
 from jaxstack.errors import InputError, JaxstackError, redact
 from jaxstack.index import urls
@@ -32,19 +30,14 @@ def hash_file(path, kind="sha256"):
     return hashlib.new(kind, path.read_bytes()).hexdigest()
 
 
-def uv(folder, *arguments):
-    folder.env["UV_DEFAULT_INDEX"] = folder.env["PIP_INDEX_URL"]
-    subprocess.run([find_uv_bin(), "-q", *arguments], cwd=folder.root, env=folder.env, check=True)
-
-
 def lock(folder, entry, more=""):
     return folder.matrix(MATRIX % f"requirements: ['{entry}'], {more}").lock(STACK)[0]
 
 
 def write_lock(folder, entry):
-    uv(folder, "lock")
+    folder.uv("lock")
     if entry == "pylock.toml":
-        uv(folder, "export", "-o", entry)
+        folder.uv("export", "-o", entry)
     if entry != "uv.lock":
         (folder.root / "uv.lock").unlink()
 
@@ -76,8 +69,8 @@ def served(tmp_path_factory):
 
 
 @pytest.fixture
-def app(tmp_path, cache, served):
-    folder = Folder(tmp_path / "app", cache, served)
+def app(tmp_path, project_cache, served):
+    folder = Folder(tmp_path / "app", project_cache, served)
     folder.write("pyproject.toml", HEAD % ["both", "built"])
     return folder
 
@@ -115,7 +108,7 @@ def test_a_build_setting_is_refused_only_for_what_is_built(app, entry):
 
 
 def test_a_uv_toml_counts_as_in_uv_and_makes_the_lock_stale(app):
-    uv(app, "lock")
+    app.uv("lock")
     set_uv(app, "no-build-isolation = true")
     app.write("uv.toml", "[pip]\nno-build-isolation = true")
     lock(app, "uv.lock")
@@ -130,7 +123,7 @@ def test_a_uv_toml_counts_as_in_uv_and_makes_the_lock_stale(app):
 def test_the_options_on_binaries_hold_with_a_lock(app, served, entry):
     wheel, archive, built = (next(served.folder.glob(name)) for name in ("both*whl", "both*gz", "built*"))
     if entry == "uv.lock":
-        uv(app, "lock")
+        app.uv("lock")
         file, no_wheel, no_source = "uv.toml", "no-binary-package", "no-build-package"
     else:
         (app.root / "pyproject.toml").unlink()
@@ -174,7 +167,7 @@ def test_with_no_lock_a_setting_about_resolving_is_refused_only_for_what_is_inst
 
 def test_a_project_for_other_platforms_is_refused(app):
     set_uv(app, """environments = ["sys_platform == 'darwin'"]""")
-    uv(app, "lock")
+    app.uv("lock")
     with pytest.raises(InputError, match=r"`environments` leaves out Python 3\.12"):
         lock(app, "uv.lock")
 
@@ -185,7 +178,7 @@ def test_a_package_with_no_hash_in_the_lock_brings_only_what_the_lock_has(app):
     app.write("pyproject.toml", HEAD % ["lib"])
     scoped = 'override-dependencies = [{package = {name = "lib"}, dependencies = ["both"]}]'
     set_uv(app, f'find-links = ["flat"]\nexclude-dependencies = ["built"]\n{scoped}')
-    uv(app, "lock")
+    app.uv("lock")
     pins = lock(app, "uv.lock")
     assert (pins["lib"].hashes, "both" in pins, "built" in pins) == ((hash_file(wheel),), True, False)
 
@@ -195,7 +188,7 @@ def test_a_name_selects_both_its_extra_and_its_group(app, locked):
     more = 'optional-dependencies = {train = ["both"], all = ["app[train]"]}\n'
     app.write("pyproject.toml", HEAD % [] + more + '[dependency-groups]\nTrain = ["built"]\n')
     if locked:
-        uv(app, "lock")
+        app.uv("lock")
     assert lock(app, "pyproject.toml[train]").keys() >= {"both", "built"}
     assert lock(app, "pyproject.toml[all]").keys() & {"both", "built"} == {"both"}
 
@@ -231,6 +224,7 @@ def test_a_local_file_must_have_the_locks_hash(app, entry):
     app.lock(STACK)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("kind", ["sha256", "sha512"])
 @pytest.mark.parametrize("form", ["archive = %s", "wheels = [%s]"])
 def test_a_remote_file_must_have_the_locks_hash(tiny, index, tmp_path, kind, form):
@@ -342,9 +336,10 @@ def test_a_variable_stays_in_an_ssh_url(monkeypatch, reference):
     assert urls.as_written(printed, [written + reference]) == f"{written}@{'a' * 40}"
 
 
+@pytest.mark.integration
 def test_a_git_source_with_lfs_files_is_refused(tiny, repository):
     tiny.write("pyproject.toml", HEAD % ["lib"])
     set_uv(tiny, f'sources.lib = {{git = "{repository.root.as_uri()}", lfs = true}}')
-    uv(tiny, "lock")
+    tiny.uv("lock")
     with pytest.raises(InputError, match="cannot honour `lfs = true` for lib"):
         lock(tiny, "uv.lock")

@@ -38,6 +38,7 @@ def test_lock_files_compare_with_no_matrix_and_no_index(tiny, index):
     assert (found["unchanged"], index.requests) == (1, [])
 
 
+@pytest.mark.integration
 def test_packages_are_still_shown_when_an_image_cannot_be_built(tiny):
     tiny.write("a.txt", "jax==1.0.0\n")
     tiny.write("b.txt", "jax==7\n")

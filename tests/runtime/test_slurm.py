@@ -117,6 +117,7 @@ def test_apptainer_reads_the_tar(tiny, apptainer, tmp_path, kind):
     assert apptainer("exec", "root", "printenv", "JAXSTACK_DEVICE") == "cpu\n"
 
 
+@pytest.mark.integration
 def test_gpus_brings_the_devices_and_the_drivers_libraries_alone(tiny, tmp_path):
     tiny.matrix(TINY.replace("[cpu]", "[cpu, cuda12]")).image("jax1.0.0-cuda12")
     assert "needs a cuda stack" in tiny.run("run", "--gpus", "jax1.0.0-cpu", status=2).stderr

@@ -46,6 +46,7 @@ def add(tiny, index, monkeypatch):
     return run
 
 
+@pytest.mark.integration
 def test_a_later_date_is_found_and_a_refused_device_is_added_unlocked(add, tiny, index):
     index.add("newlib", "1", BREAKS)
     index.add("newlib", "2", WORKS, day="2025-03-30")
@@ -64,6 +65,7 @@ def test_a_later_date_is_found_and_a_refused_device_is_added_unlocked(add, tiny,
     tiny.run("render", "--check", "jax2*")
 
 
+@pytest.mark.integration
 def test_a_library_is_held_back_and_a_lost_device_gives_way_to_its_kin(add, tiny, index):
     index.add_jax("3.0.0", day="2025-04-01", devices=["cuda13"])
     index.add("newlib", "1", WORKS)
@@ -79,6 +81,7 @@ def test_a_library_is_held_back_and_a_lost_device_gives_way_to_its_kin(add, tiny
     assert tiny.pins("jax3.0.0-cuda13-job")["newlib"] == "1"
 
 
+@pytest.mark.integration
 def test_where_nothing_passes_nothing_changes_and_the_culprit_is_named(add, tiny, index, snapshot):
     index.add("newlib", "1", BREAKS)
     index.add("newlib", "2", BREAKS, day="2025-03-10")
@@ -89,6 +92,7 @@ def test_where_nothing_passes_nothing_changes_and_the_culprit_is_named(add, tiny
     assert snapshot(tiny.root) == before
 
 
+@pytest.mark.integration
 def test_a_release_that_needs_a_newer_python_gets_it(add, tiny, index):
     index.add("newlib", "1", WORKS)
     tiny.matrix(MATRIX, 'python: "3.11"')
@@ -96,6 +100,7 @@ def test_a_release_that_needs_a_newer_python_gets_it(add, tiny, index):
     assert entry == {"as_of": "2025-03-19", "devices": ["cpu"], "python": "3.12"}
 
 
+@pytest.mark.integration
 def test_checks_that_did_not_run_add_nothing(add, tiny, index, monkeypatch, snapshot):
     index.add("newlib", "0.1", WORKS)
     monkeypatch.setattr(suite, "run", lambda *_: Report((Result("backend-init", "unverified", "no AVX"),)))
@@ -105,6 +110,7 @@ def test_checks_that_did_not_run_add_nothing(add, tiny, index, monkeypatch, snap
     assert snapshot(tiny.root) == before
 
 
+@pytest.mark.integration
 def test_an_edit_made_during_the_checks_is_not_lost(add, tiny, index, monkeypatch):
     def editing(*arguments):
         tiny.matrix(MATRIX, "# a new thought")

@@ -2,6 +2,8 @@ import pytest
 
 from support.project import TINY, Folder
 
+pytestmark = pytest.mark.integration
+
 OTHERS = [f"other{number}" for number in range(10)]
 
 

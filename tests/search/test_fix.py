@@ -46,6 +46,7 @@ def fix(tiny, monkeypatch):
     return lambda: upkeep.fix(tiny.open(), STACK)
 
 
+@pytest.mark.integration
 def test_the_nearest_release_that_passes_is_written_with_its_date(fix, tiny, index):
     for version, (files, day) in enumerate(
         [(WORKS, "2023"), (BREAKS, "2024"), (BREAKS, "2026"), (WORKS, "2027")]
@@ -59,6 +60,7 @@ def test_the_nearest_release_that_passes_is_written_with_its_date(fix, tiny, ind
     assert fix().status == "sound"
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("resolution", ["highest", "lowest"])
 def test_a_missing_package_is_added(fix, tiny, index, resolution):
     index.add("newlib", "1", {"newlib.py": "import helper"})
@@ -68,6 +70,7 @@ def test_a_missing_package_is_added(fix, tiny, index, resolution):
     assert [str(change) for change in fix().changes] == ["helper absent -> 1"]
 
 
+@pytest.mark.integration
 def test_a_surplus_package_is_excluded(fix, tiny, index):
     code = "import importlib.util as u; assert not u.find_spec('rival'), 'clashes with ' + 'rival'"
     index.add("newlib", "1", {"newlib.py": code}, requires=["rival"])
@@ -76,6 +79,7 @@ def test_a_surplus_package_is_excluded(fix, tiny, index):
     assert tiny.open().stack(STACK).exclude == ("rival",)
 
 
+@pytest.mark.integration
 def test_where_only_another_jax_helps_it_is_offered_and_nothing_changes(fix, tiny, index, snapshot):
     index.add("newlib", "1", {"newlib.py": "import jax; assert jax.__version__ != '1.0.0'"})
     index.add_jax("1.1.0", day="2025-02-01")

@@ -175,6 +175,7 @@ def test_a_later_entry_may_lie_over_a_less_exact_one(tiny, entries):
     assert copied(committed(tiny, "a/c", "b/c"), entries) == {"app/c": "b/c"}
 
 
+@pytest.mark.integration
 def test_a_file_cannot_take_a_folders_place(tiny):
     with pytest.raises(
         InputError, match=r"c\.yaml would be copied to /app, which other files need as a folder"

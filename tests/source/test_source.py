@@ -80,6 +80,7 @@ def test_an_untracked_secret_stops_the_build_unless_it_is_named(tiny, name, text
     assert f"app/{name}" in copied(tiny, "{.: /app}")
 
 
+@pytest.mark.integration
 def test_own_outputs_stay_out_and_the_users_files_stay(tiny):
     users = [
         "images/jax0.4-vs-torch.png",
@@ -108,6 +109,7 @@ def test_a_copy_to_the_root_keeps_debians_links(tiny):
     assert copied(tiny, "{top: /}", "top/bin/run", "top/binary") == ["binary", "usr/bin/run"]
 
 
+@pytest.mark.integration
 def test_a_file_saved_during_a_build_is_never_cached_as_its_earlier_content(tiny, monkeypatch):
     rate = tiny.write("src/rate", first := os.urandom(8).hex())
     tiny.matrix(TINY, WORKLOAD % "copy: {src: /src}").lock(STACK)

@@ -24,6 +24,7 @@ def test_a_variable_extends_the_devices_value_or_else_the_bases(tiny):
     assert 'LD_LIBRARY_PATH="/x${LD_LIBRARY_PATH:+:}${LD_LIBRARY_PATH}"' in dockerfile
 
 
+@pytest.mark.integration
 def test_an_extended_path_holds_in_login_shells(tiny):
     path = tiny.matrix(TINY, "env: {PATH: '/my app/*:$PATH:/last'}").image("jax1.0.0-cpu").env["PATH"]
     assert path.startswith("/my app/*:/opt/venv/bin:/opt/python/bin:")

@@ -2,7 +2,6 @@
 
 import os
 import ssl
-import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -10,6 +9,7 @@ from testinfra.backend.base import BaseBackend
 from testinfra.host import Host
 
 from jaxstack import runtime
+from support.commands import run
 from support.project import JAXSTACK
 
 CERTIFICATES = Path(os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile)
@@ -65,7 +65,4 @@ def as_ordinary_user(folder, *arguments, status=0, hidden=()):
             if path.name not in hidden:
                 (programs / path.name).symlink_to(path)
     env = folder.env | {"PATH": str(programs), "DOCKER_HOST": f"unix://{programs}/none", "USER": "someone"}
-    command = [*SINGLE_USER, JAXSTACK, *arguments]
-    result = subprocess.run(command, cwd=folder.root, env=env, input="", capture_output=True, text=True)
-    assert result.returncode == status, result.stdout + result.stderr
-    return result
+    return run([*SINGLE_USER, JAXSTACK, *arguments], status=status, cwd=folder.root, env=env, input="")

@@ -60,6 +60,12 @@ class Index:
         for installer in () if self.forward else ("pip", "uv"):
             self.add(installer, "1.0", day=day and "2024-01-01")
 
+    def add_device_libraries(self):
+        """What jax 1.0.0 needs on cuda12 and tpu."""
+        self.add("jax-cuda12-plugin", "1.0.0", requires=["jax-cuda12-pjrt==1.0.0", "nvidia-cublas-cu12"])
+        self.add("nvidia-cublas-cu12", "12.1")
+        self.add("libtpu", "1.0.0")
+
     def downloads(self):
         return [path.rpartition("/")[2] for path in self.requests if path.startswith("/files/")]
 

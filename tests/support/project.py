@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import textwrap
 from contextlib import chdir
 from pathlib import Path
 from unittest import mock
+
+from uv import find_uv_bin
 
 import jaxstack
 from jaxstack import matrix
@@ -18,6 +19,7 @@ from jaxstack.cache import Cache
 from jaxstack.host.progress import Reporter
 from jaxstack.oci.store import Store
 from jaxstack.pins import changes
+from support.commands import run
 
 CHECKOUT = Path(__file__).parents[2]
 JAXSTACK = str(Path(sys.executable).with_name("jaxstack"))
@@ -46,18 +48,10 @@ class Folder:
         self.write("stacks.yaml", SYSTEM + "".join(map(textwrap.dedent, parts)))
         return self
 
-    def run(self, *arguments, status=0, env=None, **options):
+    def run(self, *arguments, env=None, **options):
         """Run jaxstack. `status` is the exit status to insist on, or None."""
         options.setdefault("input", "")
-        result = subprocess.run(
-            [JAXSTACK, *map(str, arguments)],
-            cwd=self.root,
-            env=self.env | (env or {}),
-            capture_output=True,
-            text=True,
-            **options,
-        )
-        assert status in (None, result.returncode), result.stdout + result.stderr
+        result = run([JAXSTACK, *arguments], cwd=self.root, env=self.env | (env or {}), **options)
         assert "jaxstack/cli/__init__.py" not in result.stderr, f"traceback:\n{result.stderr}"
         return result
 
@@ -77,9 +71,12 @@ class Folder:
 
     def git(self, *arguments):
         command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments]
-        return subprocess.run(
-            command, cwd=self.root, check=True, capture_output=True, text=True
-        ).stdout.strip()
+        return run(command, cwd=self.root).stdout.strip()
+
+    def uv(self, *arguments):
+        """Run uv on this project's index."""
+        self.env["UV_DEFAULT_INDEX"] = self.env["PIP_INDEX_URL"]
+        run([find_uv_bin(), "-q", *arguments], cwd=self.root, env=self.env)
 
     def open(self):
         return Project(matrix.load(self.root / "stacks.yaml"), Cache(self.cache))

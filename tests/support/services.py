@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from jaxstack.host import process
+from support.commands import run
 
 
 def free_port():
@@ -60,12 +61,9 @@ class Docker:
         self.folder = folder
         self.env = {"DOCKER_HOST": f"unix://{folder}/docker.sock"}
 
-    def __call__(self, *arguments, status=0, env=None, **options):
+    def __call__(self, *arguments, env=None, **options):
         environment = os.environ | self.env | {"DOCKER_BUILDKIT": "0"} | (env or {})
-        command = ["docker", *map(str, arguments)]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
-        assert status in (None, result.returncode), result.stdout + result.stderr
-        return result
+        return run(["docker", *arguments], env=environment, **options)
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from support.doctor import add_doctor
 from support.index import Index
 from support.project import TINY, Folder
 
+pytestmark = pytest.mark.integration
+
 STACK = "jax1.0.0-cpu-w"
 TOOLS = "cat /opt/venv/lib/*/site-packages/ours/tools"
 

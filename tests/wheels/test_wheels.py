@@ -25,7 +25,6 @@ from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel
 from jaxstack.oci import deflate, tarheader, unpack
 from jaxstack.oci.model import Image, digest_of
-from jaxstack.oci.store import Store
 from jaxstack.oci.streams import WORTH_REUSING, Deflated, Stream
 from jaxstack.oci.writer import new_layer
 from jaxstack.wheels.install import Installation
@@ -39,11 +38,6 @@ SITE = "lib/python3.12/site-packages"
 def compilers(cache):
     with Compilers(Cache(cache), "3.12") as compilers:
         yield compilers
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(Cache(tmp_path / "cache"))
 
 
 def pack(store, compilers, paths, compression="reuse"):
@@ -343,6 +337,7 @@ def test_a_file_over_four_gigabytes(store, compilers, tmp_path):
     assert (sizes[f"opt/venv/{SITE}/huge"], sizes[f"opt/venv/{SITE}/after"]) == (size, 1)
 
 
+@pytest.mark.integration
 def test_stray_files_that_two_wheels_ship_do_not_stop_the_build(tiny, index):
     for name in ("one", "two"):
         index.add(

@@ -1,12 +1,7 @@
-"""Child processes: how much of their output is kept, how they end, and what they leave behind."""
+"""A notebook as a workload's check."""
 
 import json
-import os
-import signal
-import subprocess
 import sys
-import time
-import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -14,7 +9,7 @@ import pytest
 from jaxstack.checks import workload
 from jaxstack.host import process
 from support.index import Index
-from support.project import JAXSTACK, TINY, Folder
+from support.project import TINY, Folder
 
 STACK = "jax1.0.0-cpu-w"
 EXITS = [
@@ -24,24 +19,6 @@ EXITS = [
     "import os; os._exit(0)",
     "import os; os.execvp('true', ['true'])",
 ]
-
-
-def test_only_the_end_of_a_noisy_childs_output_is_held():
-    tracemalloc.start()
-    script = "for to in 1 2; do (head -c 100000000 /dev/zero; echo end $to) >&$to; done"
-    outcome = process.capture(["sh", "-c", script], only_tail=True)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert (outcome.stdout[-6:], outcome.stderr[-6:]) == ("end 1\n", "end 2\n")
-    assert peak < 8 * process.KEPT_BYTES
-    assert len(process.tail(outcome.stdout)) <= 2000
-
-
-def test_output_that_is_data_stays_whole_and_a_time_limit_holds_for_an_endless_one():
-    text = "x" * 2 * process.KEPT_BYTES
-    assert process.capture(["cat"], stdin=text.encode()).stdout == text
-    assert process.capture(["true"], stdin=text.encode()).status == 0
-    assert process.capture(["yes"], timeout=0.2, only_tail=True).status is None
 
 
 def write_notebook(folder, name, *cells):
@@ -83,24 +60,3 @@ def test_a_notebook_that_exits_early_fails_under_ipython(tmp_path, cache):
     index.close()
     assert all("exited before its end" in check["summary"] for check in early)
     assert whole["status"] == "pass"
-
-
-@pytest.mark.parametrize("kill", [os.kill, os.killpg])
-def test_a_killed_build_takes_mmdebstrap_and_its_files_with_it(tiny, tmp_path, kill):
-    # The stand-in and its worker hold a lock for as long as either runs.
-    script = """#!/bin/sh
-        trap '' TERM; exec 9> "$0.lock"; flock 9; sleep 600 &
-        touch "$TMPDIR/big" "$0.started"; wait"""
-    tiny.write("bin/mmdebstrap", script).chmod(0o755)
-    (temporary := tmp_path / "tmp").mkdir()
-    tiny.write("stacks.yaml", f"{TINY}apt: [never-made]")
-    env = tiny.env | {"PATH": f"{tiny.root}/bin:{tiny.env['PATH']}", "TMPDIR": str(temporary)}
-    with subprocess.Popen([JAXSTACK, "build"], cwd=tiny.root, env=env, start_new_session=True) as build:
-        while not (tiny.root / "bin/mmdebstrap.started").exists():
-            assert build.poll() is None
-            time.sleep(0.05)
-        kill(build.pid, signal.SIGKILL)
-    subprocess.run(["flock", "--wait=60", tiny.root / "bin/mmdebstrap.lock", "true"], check=True)
-    for _ in range(600):
-        time.sleep(0.05 * any(temporary.glob("mmdebstrap-*")))
-    assert not list(temporary.glob("mmdebstrap-*"))
