@@ -16,12 +16,12 @@ os.environ |= {"PYTHONPATH": tools, "PATH": f"{tools}/bin:{os.environ['PATH']}"}
 read = set()
 
 
-def note(event, arguments):
+def note_read(event, arguments):
     if event in ("open", "os.listdir", "os.scandir") and isinstance(arguments[0], (str, os.PathLike)):
         read.add(os.path.abspath(arguments[0]))  # noqa: PTH100
 
 
-def in_this_process(command, cwd=None, extra_environ=None):
+def run_in_this_process(command, cwd=None, extra_environ=None):
     import runpy
 
     os.environ.update(extra_environ or {})
@@ -32,8 +32,8 @@ def in_this_process(command, cwd=None, extra_environ=None):
 def main():
     from build import ProjectBuilder
 
-    builder = ProjectBuilder(Path.cwd(), runner=in_this_process)
-    sys.addaudithook(note)
+    builder = ProjectBuilder(Path.cwd(), runner=run_in_this_process)
+    sys.addaudithook(note_read)
     if builder.check_dependencies("wheel"):
         answer = {"missing": sorted(builder.get_requires_for_build("wheel"))}
     else:

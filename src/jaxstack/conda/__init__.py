@@ -54,9 +54,8 @@ class Package:
 def listing(packages: Sequence[Package]) -> str:
     """The packages as JSON, for an image's manifest."""
     keys = ("name", "version", "build", "sha256")
-    return json.dumps(
-        [dict(zip(keys, (*each.identity, each.sha256), strict=True)) for each in packages], indent=1
-    )
+    entries = [dict(zip(keys, (*each.identity, each.sha256), strict=True)) for each in packages]
+    return json.dumps(entries, indent=1)
 
 
 def pinned(program: str, subdir: str) -> list[Package]:
@@ -65,11 +64,13 @@ def pinned(program: str, subdir: str) -> list[Package]:
     return [Package(*line.split()) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+def _wait_for(work: Coroutine[Any, Any, T], failure: str) -> T:
     import asyncio
 
     try:
         return asyncio.run(work)
+    except Exception as error:  # rattler's errors share no base class
+        raise JaxstackError(f"{failure}: {error}".strip()) from None
     finally:
         # rattler's thread is still in Python after it has given the result. If Python exits then, it aborts.
         time.sleep(0.05)
@@ -79,19 +80,14 @@ def solve(specs: Sequence[str], subdir: str) -> list[Package]:
     import rattler
 
     system = {"__unix": "0"} | ({"__glibc": "2.28", "__linux": "4"} if "linux" in subdir else {"__osx": "12"})
+    build = rattler.BuildString("0")
     virtual = [
-        rattler.GenericVirtualPackage(
-            rattler.PackageName(name), rattler.Version(at), rattler.BuildString("0")
-        )
-        for name, at in system.items()
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)
+        for name, version in system.items()
     ]
     platforms = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
-    try:
-        records = _wait_for(
-            rattler.solve([CHANNEL], list(specs), platforms=platforms, virtual_packages=virtual)
-        )
-    except Exception as error:  # rattler's errors share no base class
-        raise JaxstackError(f"{CHANNEL} gave no {', '.join(specs)} for {subdir}: {error}".strip()) from None
+    solving = rattler.solve([CHANNEL], list(specs), platforms=platforms, virtual_packages=virtual)
+    records = _wait_for(solving, f"{CHANNEL} gave no {', '.join(specs)} for {subdir}")
     packages = [Package(each.subdir, each.file_name, (each.sha256 or b"").hex()) for each in records]
     return sorted(packages, key=lambda package: package.filename)
 
@@ -102,20 +98,18 @@ def install(
     """Unpack `packages` under `into`, made to run from `prefix`. Files are hard links: do not edit them."""
     import rattler
 
-    try:
-        _wait_for(
-            rattler.install(
-                [_record(package) for package in packages],
-                into,
-                cache_dir=cache.folder("conda"),
-                platform=rattler.Subdir(subdir),
-                execute_link_scripts=False,
-                show_progress=False,
-                alternative_target_prefix=prefix,
-            )
+    async def fetch() -> None:
+        await rattler.install(
+            [_make_record(package) for package in packages],
+            into,
+            cache_dir=cache.folder("conda"),
+            platform=rattler.Subdir(subdir),
+            execute_link_scripts=False,
+            show_progress=False,
+            alternative_target_prefix=prefix,
         )
-    except Exception as error:  # rattler's errors share no base class
-        raise JaxstackError(f"could not fetch packages from {CHANNEL}: {error}") from None
+
+    _wait_for(fetch(), f"could not fetch packages from {CHANNEL}")
 
 
 def tool(cache: Cache, program: str) -> Path:
@@ -127,20 +121,15 @@ def tool(cache: Cache, program: str) -> Path:
     home = cache.folder("tools") / f"{program}-{key[:12]}"
     if not home.exists():
         with cache.making(key), cache.scratch() as scratch:
-            if not home.exists():
+            if not home.exists():  # unless another process fetched it meanwhile
                 with progress.step(f"fetching {program}"):
-                    install(
-                        cache,
-                        packages or solve([SPECS[program]], subdir),
-                        scratch / "new",
-                        subdir=subdir,
-                        prefix=home,
-                    )
+                    packages = packages or solve([SPECS[program]], subdir)
+                    install(cache, packages, scratch / "new", subdir=subdir, prefix=home)
                 (scratch / "new").rename(home)
     return home / "bin" / program
 
 
-def _record(package: Package) -> "RepoDataRecord":
+def _make_record(package: Package) -> "RepoDataRecord":
     import rattler
 
     name, version, build = package.identity

@@ -19,7 +19,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-    if not (unnamed := _unnamed(path.parent)):
+    if not (unnamed := _open_unnamed(path.parent)):
         _remove_abandoned(path)
     try:
         with unnamed or partial.open("xb") as file:
@@ -37,7 +37,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def _unnamed(folder: Path) -> BinaryIO | None:
+def _open_unnamed(folder: Path) -> BinaryIO | None:
     """A file that vanishes if this process is killed. Only Linux has them, and not on every file system."""
     with suppress(OSError):
         if hasattr(os, "O_TMPFILE") and Path("/proc/self/fd").exists():

@@ -24,14 +24,14 @@ class Pool(ThreadPoolExecutor):
     """An executor that, when its block fails, drops waiting work and stops the rest at a `checkpoint`."""
 
     def __init__(self, workers: int) -> None:
-        self._abandoned = threading.Event()
-        # Work that was started by abandoned work is abandoned too.
-        events = (*getattr(_thread, "abandoned", ()), self._abandoned)
-        super().__init__(workers, initializer=setattr, initargs=(_thread, "abandoned", events))
+        self._cancelled = threading.Event()
+        # Work that was started by cancelled work is cancelled too.
+        events = (*getattr(_thread, "cancelled", ()), self._cancelled)
+        super().__init__(workers, initializer=setattr, initargs=(_thread, "cancelled", events))
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
         if kind:
-            self._abandoned.set()
+            self._cancelled.set()
         self.shutdown(cancel_futures=kind is not None)
 
     def submit(self, work: Callable[..., R], /, *arguments: Any, **options: Any) -> "Future[R]":
@@ -39,7 +39,7 @@ class Pool(ThreadPoolExecutor):
         return super().submit(copy_context().run, work, *arguments, **options)
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """The results in order. The first error is raised as soon as it happens."""
+        """Like `map`, but the first error is raised as soon as it happens."""
         futures = [self.submit(work, item) for item in items]
         for future in as_completed(futures):
             future.result()
@@ -73,7 +73,7 @@ class Slots:
 
 def checkpoint() -> None:
     """Long loops call this, and end here if their result is no longer wanted."""
-    for event in getattr(_thread, "abandoned", ()):
+    for event in getattr(_thread, "cancelled", ()):
         if event.is_set():
             raise CancelledError
 
@@ -84,11 +84,11 @@ def interruptible(work: Callable[[], R], seconds: float = float("inf")) -> R:
     It runs in a thread that nobody waits for once the result is no longer wanted.
     """
     future: Future[R] = Future()
-    abandoned, deadline = threading.Event(), time.monotonic() + seconds
-    events = (*getattr(_thread, "abandoned", ()), abandoned)
+    cancelled, deadline = threading.Event(), time.monotonic() + seconds
+    events = (*getattr(_thread, "cancelled", ()), cancelled)
 
     def run() -> None:
-        _thread.abandoned = events
+        _thread.cancelled = events
         try:
             future.set_result(work())
         except BaseException as error:
@@ -102,4 +102,4 @@ def interruptible(work: Callable[[], R], seconds: float = float("inf")) -> R:
                 raise TimeoutError
         return future.result()
     finally:
-        abandoned.set()
+        cancelled.set()

@@ -73,7 +73,7 @@ def capture(
     stderr as it is written.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
-    output, errors = _Kept(KEPT_BYTES if only_tail else sys.maxsize), _Kept(KEPT_BYTES, log)
+    output, errors = _Tail(KEPT_BYTES if only_tail else sys.maxsize), _Tail(KEPT_BYTES, log)
     source = subprocess.PIPE if stdin else subprocess.DEVNULL
     with (
         stdout.open("wb") if stdout else nullcontext(subprocess.PIPE) as sink,
@@ -83,14 +83,14 @@ def capture(
             threading.Thread(target=_feed, args=(child.stdin, stdin), daemon=True).start()
         try:
             _drain({child.stdout: output, child.stderr: errors}, deadline)
-            status: int | None = child.wait(_left(deadline))
+            status: int | None = child.wait(_seconds_left(deadline))
         except (TimeoutError, subprocess.TimeoutExpired):
             child.kill()
             status = None
     return Outcome(status, str(output), str(errors))
 
 
-class _Kept:
+class _Tail:
     """The last `limit` bytes of a stream."""
 
     def __init__(self, limit: int, log: Callable[[str], None] | None = None) -> None:
@@ -117,18 +117,18 @@ def _feed(pipe: IO[bytes], content: bytes) -> None:
         pipe.write(content)
 
 
-def _drain(pipes: Mapping[IO[bytes] | None, _Kept], deadline: float | None) -> None:
+def _drain(pipes: Mapping[IO[bytes] | None, _Tail], deadline: float | None) -> None:
     with selectors.DefaultSelector() as selector:
         for pipe in filter(None, pipes):
             selector.register(pipe, selectors.EVENT_READ, pipes[pipe])
         while selector.get_map():
-            for ready, _ in selector.select(_left(deadline)):
+            for ready, _ in selector.select(_seconds_left(deadline)):
                 ready.data.add(chunk := os.read(ready.fd, 1 << 16))
                 if not chunk:
                     selector.unregister(ready.fileobj)
 
 
-def _left(deadline: float | None) -> float | None:
+def _seconds_left(deadline: float | None) -> float | None:
     if deadline is None:
         return None
     if (seconds := deadline - time.monotonic()) <= 0:
@@ -139,7 +139,7 @@ def _left(deadline: float | None) -> float | None:
 def run(
     command: Sequence[str | Path], *, env: Mapping[str, str] | None = None, cwd: Path | None = None
 ) -> str:
-    """The stdout of a tool that must succeed."""
+    """Run a tool that must succeed, and return its stdout."""
     outcome = capture(command, env=env, cwd=cwd)
     outcome.check(Path(command[0]).name)
     return outcome.stdout

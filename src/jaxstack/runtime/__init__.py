@@ -38,7 +38,7 @@ def run(
     store: Store, image: Image, job: Job, runtime: str | None = None, stdout: Path | None = None
 ) -> Outcome:
     """Run with no stdin, and keep the end of the output. With `stdout`, that stream goes to the file."""
-    with _command(store, image, job, choose(runtime, owners=job.owners)) as command:
+    with _prepare_command(store, image, job, choose(runtime, owners=job.owners)) as command:
         return process.capture(command, stdout=stdout, timeout=job.timeout, only_tail=True, log=job.log)
 
 
@@ -49,7 +49,7 @@ def archive(store: Store, image: Image, job: Job, into: Path, top: str = "") -> 
     if outcome.status == 0 and log.exists():
         from jaxstack.runtime import owners
 
-        if owners.apply(log, into, top) and job.log:
+        if owners.apply_log(log, into, top) and job.log:
             job.log(
                 "warning: without subordinate IDs a command cannot switch user, so the files that it made "
                 "belong to root. Add a chown for them."
@@ -59,12 +59,12 @@ def archive(store: Store, image: Image, job: Job, into: Path, top: str = "") -> 
 
 def attach(store: Store, image: Image, job: Job, runtime: str | None = None) -> int:
     """Run on this process's own stdin, stdout and stderr, and return the exit status."""
-    with _command(store, image, job, choose(runtime)) as command:
+    with _prepare_command(store, image, job, choose(runtime)) as command:
         return process.attach(command)
 
 
 @contextmanager
-def _command(store: Store, image: Image, job: Job, runtime: str) -> Iterator[list[str]]:
+def _prepare_command(store: Store, image: Image, job: Job, runtime: str) -> Iterator[list[str]]:
     with store.cache.scratch() as scratch:
         mounts = list(job.mounts)
         for number, (target, content) in enumerate(job.files.items()):

@@ -8,6 +8,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from jaxstack.host import process
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.runtime import emulation, gpus, namespaces
-from jaxstack.runtime.job import HOSTNAME, Job
+from jaxstack.runtime.job import HOSTNAME, Job, Mount
 
 # What Docker grants by default, less raw sockets and device nodes.
 _CAPABILITIES = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETGID SETUID SYS_CHROOT"
+_ISOLATION = f"--die-with-parent --unshare-pid --unshare-ipc --unshare-uts --hostname {HOSTNAME}"
+_SYSTEM_FOLDERS = "--chmod 0755 / --proc /proc --dev /dev --ro-bind /sys /sys --perms 1777 --tmpfs /dev/shm"
 _MOUNT_OPTION_BYTES = 3900
 
 
@@ -31,83 +34,101 @@ def is_installed() -> bool:
         return False
     with tempfile.TemporaryDirectory() as empty:
         overlay = ["--overlay-src", empty, "--tmp-overlay", empty]
-        return (
-            process.capture(["bwrap", "--unshare-net", "--ro-bind", "/", "/", *overlay, "true"]).status == 0
-        )
+        trial = ["bwrap", "--unshare-net", "--ro-bind", "/", "/", *overlay, "true"]
+        return process.capture(trial).status == 0
 
 
 @contextmanager
 def command(store: Store, image: Image, job: Job) -> Iterator[list[str]]:
     from jaxstack.oci import unpack
 
-    devices, driver = (gpus.devices(), gpus.driver()) if job.gpus else ([], [])
+    devices, driver = (gpus.find_devices(), gpus.find_driver()) if job.gpus else ([], [])
     # Overlayfs refuses a folder that is named twice, and only its upper position matters.
     layers = list(dict.fromkeys(reversed(unpack.folders(store, image.layers))))[::-1]
-    uid, gid, home = _account(layers, job.user_in(image))
+    uid, gid, home = _find_account(layers, job.user_in(image))
     program = "bwrap" if is_installed() else str(conda.tool(store.cache, "bwrap"))
-    is_root = os.geteuid() == 0
-    many_users = is_root or ((job.owners or job.interactive) and not uid and namespaces.has_many_users())
-
-    line = emulation.prefix(store.cache, image.arch) if job.owners or job.interactive else []
-    env, inside = {"HOME": home, **image.env, **job.env}, list(job.command)
-    if job.gpus and gpus.LIBRARIES not in env.setdefault("LD_LIBRARY_PATH", gpus.LIBRARIES).split(":"):
-        env["LD_LIBRARY_PATH"] += f":{gpus.LIBRARIES}"
     with store.cache.scratch() as scratch:
-        files = {}
+        outer, sources = _shorten_paths(program, [*layers, _write_host_files(scratch / "top", job.network)])
+        sandbox = _Sandbox(scratch, list(job.command), {"HOME": home, **image.env, **job.env})
+        sandbox.options += [*_ISOLATION.split(), *_repeat("--overlay-src", sources), "--tmp-overlay", "/"]
+        sandbox.options += _SYSTEM_FOLDERS.split()
+        if job.owners or job.interactive:
+            sandbox.wrappers += emulation.prefix(store.cache, image.arch)
         if job.owners:
-            files["/dev/restore.sh"] = _restoring(unpack.altered(store, image.layers))
-            inside = ["/bin/sh", "/dev/restore.sh", *inside]
-        if many_users and not is_root:
-            line += ["unshare", "--map-root-user", "--map-auto"]
-        elif job.owners and not is_root:
-            log = job.owners_log or scratch / "owners"
-            line += [sys.executable, "-IS", str(Path(__file__).with_name("owners.py")), str(log)]
-            # apt checks that it has really switched to its download user.
-            files["/dev/apt.conf"], env["APT_CONFIG"] = 'APT::Sandbox::User "root";\n', "/dev/apt.conf"
-        if is_root and (uid or gid):
-            groups = "--init-groups" if home != "/" else "--clear-groups"
-            inside = ["/usr/bin/setpriv", f"--reuid={uid}", f"--regid={gid}", groups, "--", *inside]
-
-        outer, sources = _with_short_names(program, [*layers, _host_files(scratch / "top", job.network)])
-        line += [*outer, program]
-        line += [] if many_users else ["--unshare-user", "--uid", str(uid), "--gid", str(gid)]
-        line += [
-            "--die-with-parent",
-            "--unshare-pid",
-            "--unshare-ipc",
-            "--unshare-uts",
-            "--hostname",
-            HOSTNAME,
-        ]
-        capabilities = [f"CAP_{name}" for name in _CAPABILITIES.split() if is_root or not uid]
-        line += ["--cap-drop", "ALL", *_each("--cap-add", capabilities)]
-        line += [*_each("--overlay-src", sources), "--tmp-overlay", "/"]
-        line += ["--chmod", "0755", "/", "--proc", "/proc", "--dev", "/dev", "--ro-bind", "/sys", "/sys"]
-        line += ["--perms", "1777", "--tmpfs", "/dev/shm"]
-        for target, text in files.items():
-            (source := scratch / Path(target).name).write_bytes(os.fsencode(text))
-            line += ["--ro-bind", str(source), target]
-        for device in devices:
-            line += ["--dev-bind", str(device), str(device)]
-        for mount in [*driver, *job.mounts]:
-            line += ["--dir", str(Path(mount.target).parent)] if uid else []  # else only root may enter it
-            line += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-        line += [] if job.network else ["--unshare-net"]
-        line += [] if job.interactive else ["--new-session"]
+            sandbox.add_file("/dev/restore.sh", _make_restore_script(unpack.altered(store, image.layers)))
+            sandbox.command[:0] = ["/bin/sh", "/dev/restore.sh"]
+        sandbox.set_user(job, uid, gid, home)
+        if job.gpus:
+            sandbox.add_gpus(devices)
+        sandbox.add_mounts([*driver, *job.mounts], for_root=not uid)
+        sandbox.options += [] if job.network else ["--unshare-net"]
+        sandbox.options += [] if job.interactive else ["--new-session"]
         workdir = job.workdir or image.settings.get("WorkingDir") or "/"
-        if not any(os.path.lexists(f"{layer}/{workdir}") for layer in layers):
-            line += [] if job.workdir else ["--dir", workdir]
-        line += ["--chdir", workdir, "--clearenv"]
-        for name, value in env.items():
-            line += ["--setenv", name, value]
-        yield [*line, "--", *inside]
+        if not job.workdir and not any(os.path.lexists(f"{layer}/{workdir}") for layer in layers):
+            sandbox.options += ["--dir", workdir]
+        yield sandbox.join([*outer, program], workdir)
 
 
-def _each(option: str, values: list[str]) -> list[str]:
+@dataclass
+class _Sandbox:
+    """The parts of a command line: `wrappers` start bubblewrap, which takes `options` and runs `command`."""
+
+    scratch: Path
+    command: list[str]
+    env: dict[str, str]
+    wrappers: list[str] = field(default_factory=list)
+    options: list[str] = field(default_factory=list)
+
+    def set_user(self, job: Job, uid: int, gid: int, home: str) -> None:
+        """Root switches user inside. Others get a user namespace, with subordinate IDs if needed."""
+        is_root = os.geteuid() == 0
+        if is_root:
+            if uid or gid:
+                groups = "--init-groups" if home != "/" else "--clear-groups"
+                self.command[:0] = ["/usr/bin/setpriv", f"--reuid={uid}", f"--regid={gid}", groups, "--"]
+        elif (job.owners or job.interactive) and not uid and namespaces.has_many_users():
+            self.wrappers += ["unshare", "--map-root-user", "--map-auto"]
+        else:
+            self.options += ["--unshare-user", "--uid", str(uid), "--gid", str(gid)]
+            if job.owners:
+                self._record_owners(job.owners_log)
+        capabilities = [f"CAP_{name}" for name in _CAPABILITIES.split() if is_root or not uid]
+        self.options += ["--cap-drop", "ALL", *_repeat("--cap-add", capabilities)]
+
+    def _record_owners(self, log: Path | None) -> None:
+        supervisor = Path(__file__).with_name("owners.py")
+        self.wrappers += [sys.executable, "-IS", str(supervisor), str(log or self.scratch / "owners")]
+        # apt checks that it has really switched to its download user.
+        self.add_file("/dev/apt.conf", 'APT::Sandbox::User "root";\n')
+        self.env["APT_CONFIG"] = "/dev/apt.conf"
+
+    def add_file(self, target: str, text: str) -> None:
+        (source := self.scratch / Path(target).name).write_bytes(os.fsencode(text))
+        self.options += ["--ro-bind", str(source), target]
+
+    def add_gpus(self, devices: Sequence[Path]) -> None:
+        for device in devices:
+            self.options += ["--dev-bind", str(device), str(device)]
+        if gpus.LIBRARIES not in self.env.setdefault("LD_LIBRARY_PATH", gpus.LIBRARIES).split(":"):
+            self.env["LD_LIBRARY_PATH"] += f":{gpus.LIBRARIES}"
+
+    def add_mounts(self, mounts: Sequence[Mount], *, for_root: bool) -> None:
+        for mount in mounts:
+            if not for_root:  # Only root may enter a folder that bubblewrap makes by itself.
+                self.options += ["--dir", str(Path(mount.target).parent)]
+            self.options += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
+
+    def join(self, bubblewrap: Sequence[str], workdir: str) -> list[str]:
+        env = [part for name, value in self.env.items() for part in ("--setenv", name, value)]
+        options = [*self.options, "--chdir", workdir, "--clearenv", *env]
+        return [*self.wrappers, *bubblewrap, *options, "--", *self.command]
+
+
+def _repeat(option: str, values: list[str]) -> list[str]:
     return [part for value in values for part in (option, value)]
 
 
-def _host_files(top: Path, network: bool) -> Path:
+def _write_host_files(top: Path, network: bool) -> Path:
     """A top layer with the files that resolve host names."""
     (top / "etc").mkdir(parents=True)
     (top / "etc/hosts").write_text(f"127.0.0.1 {HOSTNAME}\n")
@@ -119,7 +140,7 @@ def _host_files(top: Path, network: bool) -> Path:
     return top
 
 
-def _with_short_names(program: str, layers: Sequence[Path]) -> tuple[list[str], list[str]]:
+def _shorten_paths(program: str, layers: Sequence[Path]) -> tuple[list[str], list[str]]:
     """bubblewrap 0.11 puts every layer's path into one mount option, which the kernel cuts at 4 KiB.
 
     Where they would not fit, an outer bubblewrap mounts the layers under short names first.
@@ -133,7 +154,7 @@ def _with_short_names(program: str, layers: Sequence[Path]) -> tuple[list[str], 
     return [program, "--die-with-parent", "--dev-bind", "/", "/", "--tmpfs", str(spare), *binds], names
 
 
-def _restoring(altered: dict[str, tuple[int, int, int]]) -> str:
+def _make_restore_script(altered: dict[str, tuple[int, int, int]]) -> str:
     """A script that gives files the owners and modes which they lack on the host, then runs its arguments."""
     owners, modes = defaultdict(list), defaultdict(list)
     for path, (uid, gid, mode) in altered.items():
@@ -149,13 +170,13 @@ def _restoring(altered: dict[str, tuple[int, int, int]]) -> str:
     return "".join([*lines, 'exec "$@"\n'])
 
 
-def _account(layers: Sequence[Path], user: str) -> tuple[int, int, str]:
+def _find_account(layers: Sequence[Path], user: str) -> tuple[int, int, str]:
     """The user ID, group ID and home folder for `USER` or `USER:GROUP`, as Docker finds them."""
 
-    def entry(table: str, key: str) -> list[str]:
+    def look_up(table: str, key: str) -> list[str]:
         path = next(filter(Path.is_file, (layer / "etc" / table for layer in reversed(layers))), None)
         for line in path.read_text(errors="replace").splitlines() if path else ():
-            if key in (fields := line.split(":"))[0:3:2]:
+            if key in (fields := line.split(":"))[0:3:2]:  # the name and the ID
                 return fields
         if not key.isdecimal():
             raise InputError(f"the image's /etc/{table} has no `{key}`.")
@@ -164,5 +185,5 @@ def _account(layers: Sequence[Path], user: str) -> tuple[int, int, str]:
     if user == "root":
         return 0, 0, "/root"
     name, _, group = user.partition(":")
-    account = entry("passwd", name)
-    return int(account[2]), int(entry("group", group)[2] if group else account[3]), account[5]
+    account = look_up("passwd", name)
+    return int(account[2]), int(look_up("group", group)[2] if group else account[3]), account[5]

@@ -30,9 +30,8 @@ def daemon() -> Iterator["DockerClient"]:
     try:
         client = docker.from_env(timeout=3600)
     except docker.errors.DockerException as error:
-        raise JaxstackError(
-            f"no Docker daemon answers ({error}). Start Docker, or set DOCKER_HOST."
-        ) from None
+        message = f"no Docker daemon answers ({error}). Start Docker, or set DOCKER_HOST."
+        raise JaxstackError(message) from None
     try:
         yield client
     except (docker.errors.DockerException, requests.RequestException) as error:
@@ -62,9 +61,9 @@ def load(client: "DockerClient", store: Store, image: Image, name: str) -> None:
 
 
 def ensure_loaded(client: "DockerClient", store: Store, image: Image) -> str:
-    if not client.api.images(name_of(image), quiet=True):
-        load(client, store, image, name_of(image))
-    return name_of(image)
+    if not client.api.images(name := name_of(image), quiet=True):
+        load(client, store, image, name)
+    return name
 
 
 def drop_working_images() -> None:
@@ -96,15 +95,8 @@ def container(client: "DockerClient", image: str, arch: str, job: Job) -> Iterat
     if not shutil.which("docker"):
         raise JaxstackError("running containers needs the `docker` command, which is not on PATH.")
     name = f"jaxstack-{os.urandom(6).hex()}"
-    line = [
-        "docker",
-        "run",
-        "--rm",
-        "--init",
-        f"--name={name}",
-        f"--platform=linux/{arch}",
-        "--log-driver=none",
-    ]
+    line = ["docker", "run", "--rm", "--init", "--log-driver=none"]
+    line += [f"--name={name}", f"--platform=linux/{arch}"]
     line += [f"--hostname={HOSTNAME}", "--shm-size=4g", "--entrypoint=", f"--user={job.user or 0}"]
     line += ["--gpus=all"] if job.gpus else []
     line.append(f"--network={outside_network(client) if job.network else 'none'}")

@@ -13,8 +13,8 @@ LIBRARIES = "/usr/local/nvidia/lib64"
 _DRIVER = "libcuda.so.1"
 
 
-def devices() -> list[Path]:
-    """With the RDMA adapters, which NCCL uses. WSL has /dev/dxg in place of /dev/nvidia*."""
+def find_devices() -> list[Path]:
+    """The GPUs and the RDMA adapters, which NCCL uses. WSL has /dev/dxg in place of /dev/nvidia*."""
     found = [*sorted(Path("/dev").glob("nvidia*")), *Path("/dev").glob("dxg")]
     if not found:
         raise JaxstackError(
@@ -23,9 +23,9 @@ def devices() -> list[Path]:
     return [*found, *Path("/dev").glob("infiniband"), *Path("/dev").glob("gdrdrv")]
 
 
-def driver() -> list[Mount]:
+def find_driver() -> list[Mount]:
     """The driver's own libraries alone: the rest of their folder would replace the image's."""
-    folder = _driver_folder()
+    folder = _find_driver_folder()
     names = re.compile(r"lib(cuda|cudadebugger|dxcore|nvidia-[\w-]+)\.so[\d.]*")
     libraries = [path for path in sorted(folder.iterdir()) if names.fullmatch(path.name) and path.exists()]
     mounts = [Mount(path.resolve(), f"{LIBRARIES}/{path.name}") for path in libraries]
@@ -34,7 +34,7 @@ def driver() -> list[Mount]:
     return mounts
 
 
-def _driver_folder() -> Path:
+def _find_driver_folder() -> Path:
     candidates = [Path(each, _DRIVER) for each in os.environ.get("LD_LIBRARY_PATH", "").split(":") if each]
     if ldconfig := shutil.which("ldconfig", path="/usr/sbin:/sbin"):
         listing = process.capture([ldconfig, "-p"]).stdout

@@ -35,7 +35,7 @@ class Job:
     files: Mapping[str, bytes] = field(default_factory=dict)
     """Read-only files to add, by their path in the image."""
     user: str | None = None
-    """In place of the image's."""
+    """Overrides the image's user."""
     gpus: bool = False
     log: Callable[[str], None] | None = None
     """Gets each line of stderr as it is written."""
@@ -50,6 +50,5 @@ class Job:
 
 def proxies() -> dict[str, str]:
     """The host's proxy variables, for a job that fetches Debian packages."""
-    return {
-        name: os.environ[name] for name in ("http_proxy", "https_proxy", "no_proxy") if name in os.environ
-    }
+    names = ("http_proxy", "https_proxy", "no_proxy")
+    return {name: os.environ[name] for name in names if name in os.environ}

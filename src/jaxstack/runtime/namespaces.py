@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxstack.host import process
 
 # It mounts what the sandbox needs, and exits with the name of the step that the kernel refused.
-_TRIAL = """
+_PROBE = """
 import ctypes, os, sys
 libc, user, group = ctypes.CDLL(None), os.geteuid(), os.getegid()
 try:
@@ -51,7 +51,7 @@ def obstacle() -> str | None:
     """Why no bubblewrap can work here, and what would change that."""
     if sys.platform != "linux":
         return "the sandbox needs Linux"
-    if not (refused := process.capture([sys.executable, "-IS", "-c", _TRIAL]).stderr.strip()):
+    if not (refused := process.capture([sys.executable, "-IS", "-c", _PROBE]).stderr.strip()):
         return None
     wanted = []
     for name, forbids, allows in _SETTINGS:

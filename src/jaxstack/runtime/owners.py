@@ -1,8 +1,8 @@
 """File owners in a user namespace that has only one user, where the kernel refuses every chown.
 
 Run as a program, this starts a command under a seccomp filter. Calls that switch user report success and do
-nothing. Each chown is passed to this process, which notes it; `apply` then puts the owners into the tar
-that the command wrote. See seccomp_unotify(2). It imports only the standard library, to start quickly.
+nothing. Each chown is passed to this process, which notes it; `apply_log` then puts the owners into the
+tar that the command wrote. See seccomp_unotify(2). It imports only the standard library, to start quickly.
 """
 
 # ruff: noqa: PTH115, PTH116, PTH123
@@ -58,7 +58,7 @@ _OPENAT2, _RESOLVE_IN_ROOT, _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = 437, 0x10, -100, 0
 _UNCHANGED = -1
 
 
-def apply(log: Path, archive: Path, top: str = "") -> bool:
+def apply_log(log: Path, archive: Path, top: str = "") -> bool:
     """Give the tar's entries the noted owners, and return whether the command tried to switch user.
 
     `top` is a pattern for the folder that the tar was made of.
@@ -87,19 +87,19 @@ class _Supervisor:
         self._libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         listener = self._install_filter()
         child = subprocess.Popen(command)
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
         while child.poll() is None:
             if select.select([listener], [], [], 0.05)[0]:
                 with suppress(FileNotFoundError):  # the caller was interrupted
                     self._answer(listener)
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
-    def log(self) -> str:
+    def dump_log(self) -> str:
         """A replaced file keeps its owner, since a program that copies the owner can only see root."""
         owners: dict[str, tuple[int, int]] = {}
         for file, uid, gid in self._chowns:
-            path = file if isinstance(file, str) else _path_of(file).removesuffix(" (deleted)")
+            path = file if isinstance(file, str) else _read_path(file).removesuffix(" (deleted)")
             before = owners.get(path, (0, 0))
             owners[path] = (before[0] if uid == _UNCHANGED else uid, before[1] if gid == _UNCHANGED else gid)
         kept = {path: owner for path, owner in owners.items() if any(owner)}
@@ -116,16 +116,16 @@ class _Supervisor:
         program.append((_RETURN, 0, 0, _ALLOW))
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
         self._libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        described = struct.pack("HP", len(program), ctypes.addressof(code))
+        filter_program = struct.pack("HP", len(program), ctypes.addressof(code))
         try:
-            return self._call(calls.seccomp, _SET_MODE_FILTER, _NEW_LISTENER, described)
+            return self._syscall(calls.seccomp, _SET_MODE_FILTER, _NEW_LISTENER, filter_program)
         except OSError as error:
             sys.exit(
                 f"this host allows no seccomp listener ({error.strerror}). Ask its administrator for "
                 "subordinate IDs: `apt-get install uidmap`, and a range in /etc/subuid and /etc/subgid."
             )
 
-    def _call(self, *arguments: int | bytes) -> int:
+    def _syscall(self, *arguments: int | bytes) -> int:
         words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
         if (result := int(self._libc.syscall(*words))) < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -137,7 +137,8 @@ class _Supervisor:
         failure = 0
         try:
             if number in self._calls.set_user:
-                self._switched |= any(_signed(user) > 0 for user in arguments[: self._calls.set_user[number]])
+                users = arguments[: self._calls.set_user[number]]
+                self._switched |= any(_to_signed(user) > 0 for user in users)
             else:
                 self._chown(f"/proc/{pid}", self._calls.chowns[number], arguments)
         except OSError as error:
@@ -152,17 +153,17 @@ class _Supervisor:
         else:
             folder, flags = _AT_FDCWD, _AT_SYMLINK_NOFOLLOW if call == "lchown" else 0
             address, uid, gid = arguments[:3]
-        start = f"{process}/cwd" if _signed(folder) == _AT_FDCWD else f"{process}/fd/{_signed(folder)}"
-        name = _text_at(process, address) if address else ""
+        folder, uid, gid = map(_to_signed, (folder, uid, gid))
+        start = f"{process}/cwd" if folder == _AT_FDCWD else f"{process}/fd/{folder}"
+        name = _read_string(process, address) if address else ""
         file = self._open(process, start, name, flags) if name else os.open(start, os.O_PATH)
         with suppress(OSError):  # so that it counts as changed
             status = os.stat(file)
             os.utime(f"/proc/self/fd/{file}", ns=(status.st_atime_ns, status.st_mtime_ns))
-        uid, gid = _signed(uid), _signed(gid)
         if uid > 0 or gid > 0:
             self._chowns.append((file, uid, gid))
         else:
-            self._chowns.append((_path_of(file), uid, gid))
+            self._chowns.append((_read_path(file), uid, gid))
             os.close(file)
 
     def _open(self, process: str, start: str, name: str, flags: int) -> int:
@@ -170,25 +171,23 @@ class _Supervisor:
         with ExitStack() as opened:
             opened.callback(os.close, root := os.open(f"{process}/root", os.O_PATH))
             if not name.startswith("/"):
-                name = posixpath.join(posixpath.relpath(os.readlink(start), _path_of(root)), name)
+                name = posixpath.join(posixpath.relpath(os.readlink(start), _read_path(root)), name)
             mode = os.O_PATH | (os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0)
             how = struct.pack("3Q", mode, 0, _RESOLVE_IN_ROOT)
             while True:
-                with suppress(
-                    BlockingIOError
-                ):  # the kernel asks for a retry if anything was renamed meanwhile
-                    return self._call(_OPENAT2, root, os.fsencode(name), how, len(how))
+                with suppress(BlockingIOError):  # the kernel asks for a retry after a concurrent rename
+                    return self._syscall(_OPENAT2, root, os.fsencode(name), how, len(how))
 
 
-def _signed(argument: int) -> int:
+def _to_signed(argument: int) -> int:
     return ctypes.c_int(argument).value
 
 
-def _path_of(file: int) -> str:
+def _read_path(file: int) -> str:
     return os.readlink(f"/proc/self/fd/{file}")
 
 
-def _text_at(process: str, address: int) -> str:
+def _read_string(process: str, address: int) -> str:
     with open(f"{process}/mem", "rb", buffering=0) as memory:
         return os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
 
@@ -196,5 +195,5 @@ def _text_at(process: str, address: int) -> str:
 if __name__ == "__main__":
     supervisor = _Supervisor()
     status = supervisor.run(sys.argv[2:])
-    Path(sys.argv[1]).write_text(supervisor.log())
+    Path(sys.argv[1]).write_text(supervisor.dump_log())
     sys.exit(status)

@@ -32,7 +32,7 @@ def sqsh(store: Store, image: Image, path: Path) -> None:
     ):
         assert child.stdin
         with suppress(BrokenPipeError), child.stdin:
-            flatten.write(store, image, child.stdin, _start_files(image), _readable)
+            flatten.write(store, image, child.stdin, _make_start_files(image), _make_readable)
         process.Outcome(child.wait(), "", log.read_text(errors="replace")).check("mksquashfs")
 
 
@@ -45,13 +45,13 @@ def sif(store: Store, image: Image, path: Path) -> None:
     process.run([apptainer, "sif", "add", *primary_squashfs, "--filename=jaxstack", path, partition])
 
 
-def _readable(member: tarfile.TarInfo) -> None:
+def _make_readable(member: tarfile.TarInfo) -> None:
     """These runtimes run as whoever starts them, who must be able to read the files of the image's user."""
     if member.uid:
         member.mode |= member.mode >> 6 & 0o5
 
 
-def _start_files(image: Image) -> dict[str, bytes]:
+def _make_start_files(image: Image) -> dict[str, bytes]:
     """Neither runtime reads an OCI configuration. Each takes the variables and the command from files."""
     entrypoint, default = (shlex.join(image.settings.get(name) or ()) for name in ("Entrypoint", "Cmd"))
     enter = f"cd {shlex.quote(image.settings.get('WorkingDir') or '/')} || exit\n"
