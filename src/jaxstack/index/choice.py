@@ -51,7 +51,7 @@ class Chooser:
     def page(self, name: str) -> list[File] | None:
         """The files to show, each with the date that counts for it. None leaves it to the default index."""
         if name not in self._pages:
-            self._pages[name] = self._page(name)
+            self._pages[name] = self._make_page(name)
         return self._pages[name]
 
     def is_undecided(self, name: str) -> bool:
@@ -63,7 +63,7 @@ class Chooser:
         return self._origins.get(name, usual) != usual
 
     def show_all(self) -> bool:
-        """Returns whether that is a change."""
+        """Leave no package to the default index from now on. Returns whether that is a change."""
         changed, self.shows_all = not self.shows_all, True
         self._pages = {name: page for name, page in self._pages.items() if page is not None}
         return changed
@@ -80,20 +80,18 @@ class Chooser:
         """Note the resolver's pick. Returns whether the page has changed, so that it must pick again."""
         if (page := self.page(name)) is None:
             return False
-        picked = self._best([file for file in page if file.version == version])
+        picked = self._pick_best([file for file in page if file.version == version])
         self._hashes[picked.url] = self.sha256(picked)
-        twin = self._twin(name, picked)
-        if twin:
+        if copy := self._find_copy(name, picked):
             self._mirrors.add((name, picked.source))
-        if name in self._undecided:
-            # A copy of an index's file, such as in a folder of downloads, is no origin of its own.
-            is_copy = twin and twin.source in self._offers(name)
-            self._origins[name] = twin.source if twin and is_copy else picked.source
-            self._undecided.remove(name)
-            del self._pages[name]
-            return True
         del self._pages[name]
-        return not self.files(name, version)
+        if name not in self._undecided:
+            return not self.files(name, version)
+        # A copy of an index's file, such as in a folder of downloads, is no origin of its own.
+        original = copy if copy and copy.source in self._list_offers(name) else picked
+        self._origins[name] = original.source
+        self._undecided.remove(name)
+        return True
 
     def files(self, name: str, version: Version) -> list[File]:
         """The version's files in its origin that the date allows."""
@@ -118,80 +116,94 @@ class Chooser:
         stamp = key_of(str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         return self.cache.get_or_make(_HASHES, stamp, read)
 
-    def _page(self, name: str) -> list[File] | None:
+    def _make_page(self, name: str) -> list[File] | None:
         if not self.shows_all and self._is_left_to_default(name):
             return None
-        offers = {source: self._permitted(name, files) for source, files in self._offers(name).items()}
-        fitting = [source for source, files in offers.items() if any(map(self._fits, files))]
-        if name in self.rules.hashes and not fitting and any(self._offers(name).values()):
-            raise InputError(f"no file of {name} for this image has a hash that its `--hash` allows.")
-        if name not in self._origins and fitting[1:]:
-            self._undecided.add(name)
-            files = [replace(file, uploaded=None) for file in self._merged(offers)]
-        else:
-            if fitting or offers:
-                self._origins.setdefault(name, (fitting or list(offers))[0])
-            files = [self._dated(name, file) for file in offers.get(self._origins.get(name, ""), ())]
+        files = self._choose_files(name)
         if self.rules.formats.prefer_binary and name not in self._needs_source:
-            with_wheel = {file.version for file in files if _is_wheel(file) and self._fits(file)}
+            with_wheel = {file.version for file in files if file.is_wheel and self._fits(file)}
             files = [file for file in files if file.version in with_wheel] or files
         return files
+
+    def _choose_files(self, name: str) -> list[File]:
+        """The files of the package's origin. While that is undecided, those of all sources, with no dates."""
+        offered = self._list_offers(name)
+        offers = {source: self._filter_permitted(name, files) for source, files in offered.items()}
+        fitting = [source for source, files in offers.items() if any(map(self._fits, files))]
+        if name in self.rules.hashes and not fitting and any(offered.values()):
+            raise InputError(f"no file of {name} for this image has a hash that its `--hash` allows.")
+        if name not in self._origins and len(fitting) > 1:
+            self._undecided.add(name)
+            return [replace(file, uploaded=None) for file in self._merge_offers(offers)]
+        if not offers:
+            return []
+        origin = self._origins.setdefault(name, (fitting or list(offers))[0])
+        return [self._add_date(name, file) for file in offers.get(origin, ())]
 
     def _is_left_to_default(self, name: str) -> bool:
         formats, sources = self.rules.formats, self.index.sources
         is_plain = formats.allows(name, wheel=True) and formats.allows(name, wheel=False)
-        if name in self.rules.hashes or formats.prefer_binary or not is_plain or self.index.tied(name):
+        if name in self.rules.hashes or formats.prefer_binary or not is_plain:
             return False
-        if any(self._listing(index, name) for index in sources.first):
+        if self.index.tied_locations(name) or any(self._list_index(index, name) for index in sources.first):
             return False
-        others = [file for link in sources.find_links for file in self.index.links(link, name)]
-        others += [file for index in sources.extra for file in self._listing(index, name)]
-        if not (others := list(filter(self._fits, others))):
+        others = [file for link in sources.find_links for file in self.index.list_links(link, name)]
+        others += [file for index in sources.extra for file in self._list_index(index, name)]
+        return self._are_copies(name, list(filter(self._fits, others)))
+
+    def _are_copies(self, name: str, files: Sequence[File]) -> bool:
+        """Whether the default index has these very files. That stays true, so a yes is cached."""
+        if not files:
             return True
-        if not all(file.sha256 or file.path for file in others):
+        if not all(file.sha256 or file.path for file in files):
             return False
-        # That the default index has these very files stays true, so its page need not be read again.
-        key = key_of(sources.default, sorted({self.sha256(file) for file in others}))
-        copies = self.cache.get(_ARE_COPIES, key) or all(self._twin(name, file) for file in others)
+        key = key_of(self.index.sources.default, sorted({self.sha256(file) for file in files}))
+        copies = self.cache.get(_ARE_COPIES, key) or all(self._find_copy(name, file) for file in files)
         return copies and self.cache.put(_ARE_COPIES, key, True)
 
-    def _offers(self, name: str) -> Offers:
+    def _list_offers(self, name: str) -> Offers:
         """The sources that compete for `name`, in pip's order."""
-        index, sources = self.index, self.index.sources
-        if tied := index.tied(name):
-            files = [file for location in tied for file in index.listing(location, name)]
+        index = self.index
+        if tied := index.tied_locations(name):
+            files = [file for location in tied for file in index.list_index(location, name)]
             return {tied[0]: [replace(file, source=tied[0]) for file in files]}
-        offers = {link: index.links(link, name) for link in sources.find_links}
-        first = (each for each in sources.first if not sources.best_match and self._listing(each, name))
-        indexes = [*filter(None, [sources.default]), *sources.extra]
-        if found := next(first, None):
-            indexes = [found]
-        elif sources.best_match:
-            indexes += reversed(sources.first)
-        offers |= {each: self._listing(each, name) for each in indexes}
+        offers = {link: index.list_links(link, name) for link in index.sources.find_links}
+        offers |= self._ask_indexes(name)
         if not any(offers.values()) and (self.rules.of_stack is None or name in self.rules.of_stack):
-            found = next((each for each in index.fallback if self._listing(each, name)), None)
-            offers = {found: self._listing(found, name)} if found else {}
+            return self._ask_in_turn(index.fallback, name)
         return {source: files for source, files in offers.items() if files}
 
-    def _listing(self, index: str, name: str) -> list[File]:
+    def _ask_indexes(self, name: str) -> Offers:
+        sources = self.index.sources
+        indexes = [*filter(None, [sources.default]), *sources.extra]
+        if sources.best_match:
+            indexes += reversed(sources.first)
+        elif offer := self._ask_in_turn(sources.first, name):
+            return offer
+        return {index: self._list_index(index, name) for index in indexes}
+
+    def _ask_in_turn(self, indexes: Sequence[str], name: str) -> Offers:
+        """The offer of the first index that has the package."""
+        return next(({index: files} for index in indexes if (files := self._list_index(index, name))), {})
+
+    def _list_index(self, index: str, name: str) -> list[File]:
         """An index that refuses the login might hold the package, so no other may stand in for it."""
         try:
-            return self.index.listing(index, name)
+            return self.index.list_index(index, name)
         except RefusedError as error:
             if isinstance(error, LoginError) or not self.index.accepts_login(index):
                 raise
             return []
 
-    def _permitted(self, name: str, files: Sequence[File]) -> list[File]:
-        files = [file for file in files if self.rules.formats.allows(name, wheel=_is_wheel(file))]
+    def _filter_permitted(self, name: str, files: Sequence[File]) -> list[File]:
+        files = [file for file in files if self.rules.formats.allows(name, wheel=file.is_wheel)]
         if name not in self.rules.hashes:
-            return list(files)
+            return files
         versions, hashes = self.rules.hashes[name]
         files = [file for file in files if versions.contains(file.version, prereleases=True)]
         return [file for file in files if (file.sha256 or self._fits(file)) and self.sha256(file) in hashes]
 
-    def _merged(self, offers: Offers) -> list[File]:
+    def _merge_offers(self, offers: Offers) -> list[File]:
         """Each version's files, from the source whose file would be installed."""
         by_version: dict[Version, list[File]] = {}
         for file in (file for files in offers.values() for file in files if self._fits(file)):
@@ -199,20 +211,20 @@ class Chooser:
         merged = []
         for files in by_version.values():
             # uv does not look for a better wheel once an index has the version.
-            source = files[-1].source if self.index.sources.best_match else self._best(files).source
+            source = files[-1].source if self.index.sources.best_match else self._pick_best(files).source
             merged += [file for file in files if file.source == source]
         return merged
 
-    def _best(self, files: Sequence[File]) -> File:
+    def _pick_best(self, files: Sequence[File]) -> File:
         fitting = [file for file in reversed(files) if self._fits(file)]
         return max(fitting, key=lambda file: (not file.yanked, self.rules.preference(file.filename)))
 
-    def _dated(self, name: str, file: File) -> File:
+    def _add_date(self, name: str, file: File) -> File:
         file = replace(file, sha256=file.sha256 or self._hashes.get(file.url))
-        twin = None if file.uploaded else self._twin(name, file)
-        return replace(file, uploaded=twin.uploaded) if twin else file
+        copy = None if file.uploaded else self._find_copy(name, file)
+        return replace(file, uploaded=copy.uploaded) if copy else file
 
-    def _twin(self, name: str, file: File) -> File | None:
+    def _find_copy(self, name: str, file: File) -> File | None:
         """The same file on another index that gives its date.
 
         A remote file with no stated hash counts as private, until one from its source proves to be a copy.
@@ -220,23 +232,19 @@ class Chooser:
         sources = self.index.sources
         others = [sources.default, *self.index.fallback, *(() if file.uploaded else sources.extra)]
         for other in (each for each in others if each and each != file.source):
-            if twin := self._by_filename(other, name).get(file.filename):
+            if copy := self._list_dated(other, name).get(file.filename):
                 if file.sha256 or file.url in self._hashes or file.path:
-                    if twin.sha256 == self.sha256(file):
-                        return twin
+                    if copy.sha256 == self.sha256(file):
+                        return copy
                 elif (name, file.source) in self._mirrors:
-                    return twin
+                    return copy
         return None
 
-    def _by_filename(self, index: str, name: str) -> dict[str, File]:
+    def _list_dated(self, index: str, name: str) -> dict[str, File]:
         if (index, name) not in self._dated_files:
-            files = self._listing(index, name)
+            files = self._list_index(index, name)
             self._dated_files[index, name] = {file.filename: file for file in files if file.uploaded}
         return self._dated_files[index, name]
 
     def _fits(self, file: File) -> bool:
         return self.rules.preference(file.filename) is not None
-
-
-def _is_wheel(file: File) -> bool:
-    return file.filename.endswith(".whl")

@@ -6,12 +6,12 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.version import InvalidVersion, Version
@@ -30,7 +30,7 @@ from jaxstack.index.settings import Sources
 
 ATTEMPTS = 4
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
-_AS_STORED = {"Accept-Encoding": "identity"}
+AS_STORED = {"Accept-Encoding": "identity"}
 _NETWORK_ERRORS = (RequestException, HTTPError, PipError)
 
 
@@ -66,18 +66,13 @@ class File:
         """Where it is, if it is on this machine."""
         return Path(Link(self.url).file_path) if self.url.startswith("file:") else None
 
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
 
-class _Entry(NamedTuple):
-    """A line of an index's page."""
 
-    filename: str
-    url: str
-    sha256: str | None = None
-    size: int | None = None
-    uploaded: datetime | None = None
-    yanked: bool = False
-    requires_python: str | None = None
-    has_metadata: bool = False
+_Entry = dict[str, Any]
+"""A line of an index's page: the fields of a File, without its version and source."""
 
 
 class Index:
@@ -91,11 +86,11 @@ class Index:
             options, _ = command.parse_args(["--no-input", "--no-cache-dir"])
         except (PipError, SystemExit) as error:
             raise InputError(f"cannot read pip's settings: {error}") from None
-        of_pip = Sources(options.index_url, (), tuple(options.extra_index_urls), tuple(options.find_links))
-        user = settings.of_uv().over(replace(of_pip, no_index=options.no_index))
+        from_pip = Sources(options.index_url, (), tuple(options.extra_index_urls), tuple(options.find_links))
+        user = settings.read_uv_settings().over(replace(from_pip, no_index=options.no_index))
         if user.no_index:
             user = replace(user, default=None, first=(), extra=())
-        project = _expanded(project)
+        project = _expand_variables(project)
         merged = project.over(user)
         self.fallback: tuple[str, ...] = ()
         """What the project's `--index-url` or `--no-index` replaces. The stack's packages stay there."""
@@ -112,22 +107,22 @@ class Index:
         self.session = command._build_session(options)
         known = [*merged.first, merged.default or "", *merged.extra, *merged.find_links, *self.fallback]
         known += [url for _, url in merged.explicit]
-        logins = [urls.expand(each) for each in merged.logins if _is_set(each)]
+        logins = [urls.expand(each) for each in merged.logins if _has_its_variables(each)]
         self.session.update_index_urls([*filter(None, known), *logins])
         self._once = memory.current().once
 
     @cached_property
-    def _tied(self) -> Mapping[str, list[str]]:
+    def _tied_locations(self) -> Mapping[str, list[str]]:
         tied: dict[str, list[str]] = {}
-        locked = [each for path in self.sources.locks for each in lockfiles.locations(path, self.public)]
+        locked = [each for path in self.sources.locks for each in lockfiles.list_locations(path, self.public)]
         for name, location in (*locked, *self.sources.explicit):
             if location not in tied.setdefault(name, []):
                 tied[name].append(location)
         return tied
 
-    def tied(self, name: str) -> list[str] | None:
+    def tied_locations(self, name: str) -> list[str] | None:
         """The only places that `name` may come from, if a lock or [tool.uv.sources] names them."""
-        if (locations := self._tied.get(name, [""])) == [""]:
+        if (locations := self._tied_locations.get(name, [""])) == [""]:
             return None
         return [each or self.sources.default or "" for each in locations]
 
@@ -135,49 +130,50 @@ class Index:
         """All that any source offers under `name`. A refusal matters only if no source has the package."""
         sources = self.sources
         indexes = [*sources.first, sources.default, *sources.extra, *self.fallback]
-        tied = self.tied(name)
-        files = [] if tied else [file for link in sources.find_links for file in self.links(link, name)]
+        tied = self.tied_locations(name)
+        files = [] if tied else [file for link in sources.find_links for file in self.list_links(link, name)]
         refusal = None
         for location in filter(None, tied or indexes):
             try:
-                files += self.listing(location, name)
+                files += self.list_index(location, name)
             except RefusedError as error:
                 refusal = error
         if refusal and not files:
             raise refusal
         return files
 
-    def listing(self, index: str, name: str) -> list[File]:
+    def list_index(self, index: str, name: str) -> list[File]:
         """What one index offers under `name`. A folder of files, or a single file's URL, will do too."""
 
         def read() -> list[File]:
             url, is_file, sha256 = index.partition("#sha256=")
             if is_file:
-                entry = _Entry(unquote(urlsplit(url).path).rpartition("/")[2], url, sha256 or None)
-                return list(_files(name, [entry], index))
-            if _is_folder(index) and not Path(Link(_as_url(index)).file_path, name).is_dir():
-                return self.links(index, name)
+                entry = {"filename": unquote(urlsplit(url).path).rpartition("/")[2], "url": url}
+                return _select_files(name, [{**entry, "sha256": sha256 or None}], index)
+            if _is_folder(index) and not Path(Link(_to_url(index)).file_path, name).is_dir():
+                return self.list_links(index, name)
             try:
-                return list(_files(name, self._page(f"{index.rstrip('/')}/{name}/", name), index))
+                return _select_files(name, self._read_page(f"{index.rstrip('/')}/{name}/", name), index)
             except _MissingError:
                 return []
 
         return self._once(("index", index, name), read)
 
-    def links(self, location: str, name: str) -> list[File]:
+    def list_links(self, location: str, name: str) -> list[File]:
         """What one `--find-links` offers under `name`."""
 
         def read() -> list[_Entry]:
-            link = Link(_as_url(location))
+            link = Link(_to_url(location))
             if _is_folder(location):
-                return [_Entry(path.name, path.as_uri()) for path in sorted(Path(link.file_path).iterdir())]
+                paths = sorted(Path(link.file_path).iterdir())
+                return [{"filename": path.name, "url": path.as_uri()} for path in paths]
             if link.is_file and not Path(link.file_path).exists():
                 return []
             if link.filename.endswith((".whl", ".tar.gz", ".zip")):
-                return [_of_link(link)]
-            return self._page(link.url, "a --find-links page")
+                return [_parse_link(link)]
+            return self._read_page(link.url, "a --find-links page")
 
-        return list(_files(name, self._once(("links", location), read), location))
+        return _select_files(name, self._once(("links", location), read), location)
 
     def accepts_login(self, index: str) -> bool:
         """Whether the index's 403 is about one package only. A bucket answers so for a name that it lacks."""
@@ -187,9 +183,10 @@ class Index:
                 try:
                     with self.get(f"{index.rstrip('/')}/{path}", "its front page"):
                         return True
-                except (RefusedError, _MissingError) as error:
-                    if isinstance(error, _MissingError):
-                        return True
+                except _MissingError:
+                    return True
+                except RefusedError:
+                    continue
             return False
 
         return self._once(("login", index), ask)
@@ -203,16 +200,13 @@ class Index:
 
     def download(self, url: str, what: str, into: BinaryIO, advance: Advance, size: int = 0) -> str:
         """Fetch a file, again from the start if the connection breaks, and return its SHA-256."""
-
-        def get(headers: dict[str, str]) -> AbstractContextManager[Any]:
-            return self.get(url, what, _AS_STORED | headers)
-
         for attempt in range(ATTEMPTS):
             digest = hashlib.sha256()
             advance(-into.tell())
             into.seek(0)
             into.truncate()
-            with closing(ranges.chunks(get, what, size)) as chunks:
+            chunks = ranges.read_chunks(lambda headers: self.get(url, what, AS_STORED | headers), what, size)
+            with closing(chunks):
                 try:
                     for chunk in chunks:
                         digest.update(chunk)
@@ -225,24 +219,25 @@ class Index:
             time.sleep(attempt / 2)
         raise JaxstackError(f"the download of {what} broke off {ATTEMPTS} times: {failure}")
 
-    def _page(self, location: str, what: str) -> list[_Entry]:
-        url = _as_url(location)
+    def _read_page(self, location: str, what: str) -> list[_Entry]:
+        url = _to_url(location)
         if url.startswith("file:") and location.endswith("/"):
             url = url.rstrip("/") + "/index.html"
         with self.get(url, what, {"Accept": _ACCEPT}) as response:
             kind = response.headers.get("Content-Type", "")
             try:
                 if "json" in kind:  # pip's Link has no size, and is slow to make for thousands of files
-                    return [_of_json(entry, response.url) for entry in json.loads(response.content)["files"]]
+                    entries = json.loads(response.content)["files"]
+                    return [_parse_json_entry(entry, response.url) for entry in entries]
                 page = IndexContent(response.content, kind, "utf-8", response.url, cache_link_parsing=False)
-                return [_of_link(link) for link in parse_links(page)]
+                return [_parse_link(link) for link in parse_links(page)]
             except (ValueError, KeyError, TypeError, *_NETWORK_ERRORS) as error:
                 raise JaxstackError(f"the package index gave no readable page for {what}: {error}") from None
 
     @contextmanager
     def get(self, url: str, what: str, headers: dict[str, str] | None = None) -> Iterator[Any]:
         try:
-            response = self.session.get(url, headers=headers or _AS_STORED, stream=True)
+            response = self.session.get(url, headers=headers or AS_STORED, stream=True)
         except _NETWORK_ERRORS as error:
             raise JaxstackError(f"cannot reach the package index for {what}: {error}") from None
         with response:
@@ -263,77 +258,73 @@ class Index:
             yield response
 
 
-def _expanded(sources: Sources) -> Sources:
-    def each(locations: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(urls.expand, locations))
-
+def _expand_variables(sources: Sources) -> Sources:
     return replace(
         sources,
         default=sources.default and urls.expand(sources.default),
-        first=each(sources.first),
-        extra=each(sources.extra),
-        find_links=each(sources.find_links),
+        first=tuple(map(urls.expand, sources.first)),
+        extra=tuple(map(urls.expand, sources.extra)),
+        find_links=tuple(map(urls.expand, sources.find_links)),
         explicit=tuple((name, urls.expand(url)) for name, url in sources.explicit),
     )
 
 
-def _is_set(text: str) -> bool:
+def _has_its_variables(text: str) -> bool:
     return all(name in os.environ for name in urls.VARIABLE.findall(text))
 
 
 def _is_folder(location: str) -> bool:
-    link = Link(_as_url(location))
+    link = Link(_to_url(location))
     return link.is_file and Path(link.file_path).is_dir()
 
 
-def _as_url(location: str) -> str:
+def _to_url(location: str) -> str:
     return location if "://" in location else Path(location).absolute().as_uri()
 
 
-def _of_json(entry: dict[str, Any], page: str) -> _Entry:
+def _parse_json_entry(entry: dict[str, Any], page: str) -> _Entry:
     """https://packaging.python.org/specifications/simple-repository-api/#json-serialization"""
     url = entry["url"] if "://" in entry["url"] else urljoin(page, entry["url"])
-    uploaded = datetime.fromisoformat(entry["upload-time"]) if entry.get("upload-time") else None
-    return _Entry(
-        entry["filename"],
-        url.partition("#")[0],
-        entry["hashes"].get("sha256"),
-        entry.get("size"),
-        uploaded,
-        bool(entry.get("yanked")),
-        entry.get("requires-python"),
-        bool(entry.get("core-metadata")),
-    )
+    return {
+        "filename": entry["filename"],
+        "url": url.partition("#")[0],
+        "sha256": entry["hashes"].get("sha256"),
+        "size": entry.get("size"),
+        "uploaded": datetime.fromisoformat(entry["upload-time"]) if entry.get("upload-time") else None,
+        "yanked": bool(entry.get("yanked")),
+        "requires_python": entry.get("requires-python"),
+        "has_metadata": bool(entry.get("core-metadata")),
+    }
 
 
-def _of_link(link: Link) -> _Entry:
-    sha256 = link.hash if link.hash_name == "sha256" else None
-    return _Entry(
-        link.filename,
-        link.url_without_fragment,
-        sha256,
-        None,
-        link.upload_time,
-        link.is_yanked,
-        link.requires_python,
-        link.metadata_file_data is not None,
-    )
+def _parse_link(link: Link) -> _Entry:
+    return {
+        "filename": link.filename,
+        "url": link.url_without_fragment,
+        "sha256": link.hash if link.hash_name == "sha256" else None,
+        "uploaded": link.upload_time,
+        "yanked": link.is_yanked,
+        "requires_python": link.requires_python,
+        "has_metadata": link.metadata_file_data is not None,
+    }
 
 
-def _files(name: str, entries: list[_Entry], source: str) -> Iterator[File]:
+def _select_files(name: str, entries: list[_Entry], source: str) -> list[File]:
     """The entries that are wheels or source archives of the project `name`."""
     project = "[-_.]+".join(name.split("-"))
-    pattern = re.compile(
-        rf"{project}-([^-]+?)(?:-.+-.+-.+\.whl|\.zip|\.tgz|\.tar\.(?:gz|bz2|xz))", re.IGNORECASE
-    )
-    for filename, url, sha256, size, uploaded, *rest in entries:
-        if "/" not in filename and (match := pattern.fullmatch(filename)) and (version := _version(match[1])):
-            aware = uploaded.replace(tzinfo=UTC) if uploaded and not uploaded.tzinfo else uploaded
-            yield File(filename, url, version, sha256, size, aware, *rest, source)  # type: ignore[call-arg,arg-type]
+    pattern = re.compile(rf"(?i){project}-([^-]+?)(?:-.+-.+-.+\.whl|\.zip|\.tgz|\.tar\.(?:gz|bz2|xz))")
+    files = []
+    for entry in entries:
+        match = "/" not in entry["filename"] and pattern.fullmatch(entry["filename"])
+        if match and (version := _parse_version(match[1])):
+            if (uploaded := entry.get("uploaded")) and not uploaded.tzinfo:
+                entry = entry | {"uploaded": uploaded.replace(tzinfo=UTC)}
+            files.append(File(**entry, version=version, source=source))
+    return files
 
 
 @cache
-def _version(text: str) -> Version | None:
+def _parse_version(text: str) -> Version | None:
     try:
         return Version(text)
     except InvalidVersion:

@@ -35,26 +35,25 @@ def toml(path: Path, *, whole: bool = False) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} may be {MAX_BYTES >> 20} MiB at most.")
     try:
-        return _parsed(path.read_text("utf-8-sig"), path.name == "uv.lock" and not whole)
+        return _parse(path.read_text("utf-8-sig"), path.name == "uv.lock" and not whole)
     except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
 
 
 @lru_cache(maxsize=32)
-def _parsed(text: str, only_packages: bool) -> dict[str, Any]:
+def _parse(text: str, only_packages: bool) -> dict[str, Any]:
     return tomllib.loads("".join(_UV_PACKAGE.findall(text)) if only_packages else text)
 
 
 def list_files(path: Path) -> Iterator[LockedFile]:
     """Every wheel and archive that a uv.lock, poetry.lock or pylock.toml lists."""
     data = toml(path, whole=True)
-    for package in data.get("package") or data.get("packages") or ():
+    for package in _list_packages(data):
         source = package.get("source") or {}
         place = source.get("path") or (source.get("url") if source.get("type") != "legacy" else None)
         files = [*package.get("wheels", ()), *filter(None, map(package.get, ("sdist", "archive")))]
         files += package.get("files") or data.get("metadata", {}).get("files", {}).get(package["name"], ())
         for file in files:
-            hashes = file.get("hashes") or dict([file["hash"].split(":", 1)] if "hash" in file else [])
             # In uv.lock, a path in a folder that serves as an index starts from that folder.
             folder = path.parent / source.get("registry", "")
             url = location(file.get("path") or file.get("url") or place or "unknown://", folder)
@@ -62,28 +61,37 @@ def list_files(path: Path) -> Iterator[LockedFile]:
             yield LockedFile(
                 canonicalize_name(package["name"]),
                 file.get("file") or file.get("name") or local.rpartition("/")[2],
-                {kind.lower(): value.lower() for kind, value in hashes.items()},
+                _read_hashes(file),
                 Path(local) if url.startswith(("/", "file:")) else None,
             )
 
 
-def locations(path: Path, public: str) -> Iterator[tuple[str, str]]:
+def _list_packages(data: dict[str, Any]) -> Any:
+    return data.get("package") or data.get("packages") or ()
+
+
+def _read_hashes(file: dict[str, Any]) -> dict[str, str]:
+    hashes = file.get("hashes") or dict([file["hash"].split(":", 1)] if "hash" in file else [])
+    return {kind.lower(): value.lower() for kind, value in hashes.items()}
+
+
+def list_locations(path: Path, public: str) -> Iterator[tuple[str, str]]:
     """Each package with an index, folder or file URL that holds it. "" stands for the user's own index.
 
     That is used in place of the `public` one, so that a lock works behind a mirror.
     """
 
-    def of_index(url: str) -> str:
+    def locate_index(url: str) -> str:
         return "" if urlsplit(url).hostname == urlsplit(public).hostname else location(url, path.parent)
 
     data = toml(path)
-    for package in data.get("package") or data.get("packages") or ():
+    for package in _list_packages(data):
         name, source = canonicalize_name(package["name"]), package.get("source") or {}
         if url := source.get("registry") or package.get("index"):
-            yield name, of_index(url)
+            yield name, locate_index(url)
         elif path.name == "poetry.lock":
             if source.get("type", "legacy") == "legacy":
-                yield name, of_index(source.get("url", public))
+                yield name, locate_index(source.get("url", public))
         elif not source:
             for file in (*package.get("wheels", ()), *([package["sdist"]] if "sdist" in package else ())):
                 url = file.get("url") or Path(location(file["path"], path.parent)).as_uri()

@@ -1,4 +1,4 @@
-"""An index on loopback that shows a resolver the Chooser's pages, and keeps logins from it."""
+"""An index on loopback that shows a resolver the Chooser's pages, and hides logins from the resolver."""
 
 import json
 import os
@@ -8,12 +8,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from socketserver import ThreadingTCPServer
 from urllib.parse import quote, unquote
 
 from jaxstack.errors import JaxstackError
 from jaxstack.index.choice import Chooser
-from jaxstack.index.client import File
+from jaxstack.index.client import AS_STORED, File
 
 _UNDATED = "2000-01-01T00:00:00Z"
 """Before any `as_of`."""
@@ -63,13 +64,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         try:
             match unquote(self.path).strip("/").split("/"):
-                case [self.server.secret, "simple", name] if (
-                    page := self.server.chooser.page(name)
-                ) is not None:
-                    self._page(name, page)
+                case [self.server.secret, "simple", name]:
+                    self._send_page(name)
                 case [self.server.secret, "files", key, filename]:
                     file = self.server.files[key]
-                    self._file(file, metadata=filename != file.filename)
+                    self._send_file(file, metadata=filename != file.filename)
                 case _:
                     self._reply(404)
         except ConnectionError:
@@ -80,7 +79,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def _page(self, name: str, page: list[File]) -> None:
+    def _send_page(self, name: str) -> None:
+        if (page := self.server.chooser.page(name)) is None:
+            self._reply(404)
+            return
         entries = []
         for file in page:
             self.server.files[key := str(hash(file.url))] = file
@@ -92,19 +94,17 @@ class _Handler(BaseHTTPRequestHandler):
                     "upload-time": file.uploaded.isoformat() if file.uploaded else _UNDATED,
                     "requires-python": file.requires_python,
                     "yanked": file.yanked,
-                    "core-metadata": file.filename.endswith(".whl") and bool(file.has_metadata or file.path),
+                    "core-metadata": file.is_wheel and bool(file.has_metadata or file.path),
                 }
             )
         document = {"meta": {"api-version": "1.0"}, "name": name, "files": entries}
         self._reply(200, json.dumps(document).encode(), "application/vnd.pypi.simple.v1+json")
 
-    def _file(self, file: File, *, metadata: bool) -> None:
+    def _send_file(self, file: File, *, metadata: bool) -> None:
         if metadata and file.path:
-            self._reply(200, _metadata_of(file))
+            self._reply(200, _read_metadata(file.path))
             return
-        asked = {"Accept-Encoding": "identity"} | (
-            {"Range": self.headers["Range"]} if "Range" in self.headers else {}
-        )
+        asked = AS_STORED | ({"Range": self.headers["Range"]} if "Range" in self.headers else {})
         url = f"{file.url}.metadata" if metadata else file.url
         with self.server.chooser.index.get(url, file.filename, asked) as response:
             self.send_response(response.status_code)
@@ -118,21 +118,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, status: int, body: bytes = b"", kind: str = "text/plain") -> None:
         self.send_response(status)
-        for name, value in {
-            "Content-Type": kind,
-            "Content-Length": len(body),
-            "Cache-Control": "no-store",
-        }.items():
-            self.send_header(name, str(value))
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
         self.end_headers()
         self.wfile.write(body if self.command == "GET" else b"")
 
 
-def _metadata_of(file: File) -> bytes:
-    assert file.path
+def _read_metadata(path: Path) -> bytes:
     try:
-        with zipfile.ZipFile(file.path) as wheel:
+        with zipfile.ZipFile(path) as wheel:
             names = (name for name in wheel.namelist() if name.partition(".dist-info/")[2] == "METADATA")
             return wheel.read(min(names, key=len))
     except (zipfile.BadZipFile, ValueError) as error:
-        raise JaxstackError(f"{file.path} is not a sound wheel: {error}") from None
+        raise JaxstackError(f"{path} is not a sound wheel: {error}") from None

@@ -34,7 +34,7 @@ class Sources:
     """`scheme://user:password@host` for the URLs that are stored without a login."""
 
     def over(self, other: "Sources") -> "Sources":
-        def both(name: str) -> Any:
+        def concatenate(name: str) -> Any:
             return tuple(dict.fromkeys(getattr(self, name) + getattr(other, name)))
 
         lists = ("first", "extra", "find_links", "explicit", "locks", "trusted_hosts", "logins")
@@ -43,7 +43,7 @@ class Sources:
             default=self.default or other.default,
             no_index=self.no_index or other.no_index,
             best_match=self.best_match or other.best_match,
-            **{name: both(name) for name in lists},
+            **{name: concatenate(name) for name in lists},
         )
 
     def with_logins(self, text: str) -> str:
@@ -53,14 +53,14 @@ class Sources:
         return urls.expand(text)
 
 
-def of_uv() -> Sources:
+def read_uv_settings() -> Sources:
     """uv's index settings: its variables, over the user's uv.toml, over the system's."""
     env = os.environ
     first = [*env.get("UV_INDEX", "").split(), *env.get("UV_EXTRA_INDEX_URL", "").split()]
     default = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL")
     sources = Sources(
-        _named(default) if default else None,
-        tuple(map(_named, first)),
+        _parse_index(default) if default else None,
+        tuple(map(_parse_index, first)),
         find_links=tuple(filter(None, env.get("UV_FIND_LINKS", "").split(","))),
         best_match=env.get("UV_INDEX_STRATEGY") == "unsafe-best-match",
     )
@@ -111,7 +111,7 @@ def with_login(url: str, prefix: str) -> str:
     return urls.without_logins(url).replace("://", f"://{user}:{password}@", 1) if user or password else url
 
 
-def _named(setting: str) -> str:
+def _parse_index(setting: str) -> str:
     """uv takes `URL` or `NAME=URL`."""
     match = re.fullmatch(r"([\w.-]+)=(.+)", setting)
     return with_login(match[2], f"UV_INDEX_{match[1]}") if match else setting

@@ -25,7 +25,7 @@ def with_braces(text: str) -> str:
 def expand(text: str) -> str:
     """Fill in the variables, each quoted as its place in the URL requires."""
 
-    def value_of(match: re.Match[str]) -> str:
+    def substitute(match: re.Match[str]) -> str:
         if (value := os.environ.get(match[1])) is None:
             raise InputError(f"the variable {match[1]} is not set, and `{text}` needs it.")
         before, after = text[: match.start()], text[match.end() :]
@@ -41,7 +41,7 @@ def expand(text: str) -> str:
             hide(spelling, match[0].replace("\\", ""))
         return quoted
 
-    return VARIABLE.sub(value_of, text)
+    return VARIABLE.sub(substitute, text)
 
 
 def as_written(url: str, templates: Iterable[str]) -> str:
@@ -53,10 +53,10 @@ def as_written(url: str, templates: Iterable[str]) -> str:
             start = re.sub(r"@[^@]*$", "", start)
         if VARIABLE.search(start):
             place, mark, rest = re.match(r"(.*?)(@\w{40,}|#|$)(.*)", url).groups()  # type: ignore[union-attr]
-            if _plain(place) == _plain(without_logins(expand(start))):
+            if _normalize(place) == _normalize(without_logins(expand(start))):
                 return start + mark + rest
     return url
 
 
-def _plain(url: str) -> str:
+def _normalize(url: str) -> str:
     return unquote(url).lower().removesuffix("/")
