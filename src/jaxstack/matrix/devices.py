@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 _MAY_WARN = ("numerics",)
-"""Required checks for which a warning is enough: a waived failure, or one on an accelerator stack's CPU."""
+"""Required checks that may end in a warning: a waived failure, or one on an accelerator stack's CPU."""
 
 
 @dataclass(frozen=True)

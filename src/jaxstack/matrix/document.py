@@ -3,7 +3,6 @@
 Scalars stay text, so `3.10` is not the number 3.1 and `no` is not false.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -75,7 +74,7 @@ def _convert(node: yaml.Node, keys: Keys, document: Document) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_convert(item, (*keys, index), document) for index, item in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
-        entries = _entries(node, document.path, {})
+        entries = _list_entries(node, document.path, {})
         document.lines.update({(*keys, name): line for name, (line, _) in entries.items()})
         return {name: _convert(value, (*keys, name), document) for name, (_, value) in entries.items()}
     return None if node.tag.endswith(":null") else node.value
@@ -84,7 +83,7 @@ def _convert(node: yaml.Node, keys: Keys, document: Document) -> Any:
 Entries = dict[str, tuple[int, yaml.Node]]
 
 
-def _entries(node: yaml.MappingNode, path: Path, seen: dict[int, Entries]) -> Entries:
+def _list_entries(node: yaml.MappingNode, path: Path, seen: dict[int, Entries]) -> Entries:
     """A mapping's keys with their lines and values. Its own keys win over those merged by `<<`."""
     if id(node) not in seen:
         own: Entries = {}
@@ -94,21 +93,14 @@ def _entries(node: yaml.MappingNode, path: Path, seen: dict[int, Entries]) -> En
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{path}:{line}: a key must be plain text.")
             if key.tag.endswith(":merge"):
-                for source in _merge_sources(value, f"{path}:{line}"):
-                    merged = _entries(source, path, seen) | merged
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise InputError(f"{path}:{line}: `<<` merges mappings only.")
+                    merged = _list_entries(source, path, seen) | merged
             elif key.value in own:
-                first = own[key.value][0]
-                raise InputError(
-                    f"{path}:{line}: `{key.value}` is repeated (first on line {first}). Keep one."
-                )
+                name, first = key.value, own[key.value][0]
+                raise InputError(f"{path}:{line}: `{name}` is repeated (first on line {first}). Keep one.")
             else:
                 own[key.value] = (line, value)
         seen[id(node)] = merged | own
     return seen[id(node)]
-
-
-def _merge_sources(node: yaml.Node, where: str) -> Iterator[yaml.MappingNode]:
-    for source in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-        if not isinstance(source, yaml.MappingNode):
-            raise InputError(f"{where}: `<<` merges mappings only.")
-        yield source

@@ -44,7 +44,7 @@ def put(path: Path, content: bytes, keys: Sequence[str], value: Any) -> bytes:
     encoding = str(yaml.reader.Reader(content).encoding)
     text = content.decode(encoding)
     if keys[0] == "jax":
-        text = _with_versions_as_keys(text)
+        text = _spell_out_versions(text)
     edited = _put(text, yaml.compose(text, _Loader), keys, wanted).encode(encoding)
     with suppress(InputError):
         if data_of(path, edited) == wanted:
@@ -64,28 +64,29 @@ def section_of(data: dict[str, Any], jax: str, workload: str | None) -> list[str
 
 def entry(key: str, value: Any) -> str:
     """A key and its value on one line."""
-    return f"{_flow(key)}: {_flow(value)}"
+    return f"{_dump(key)}: {_dump(value)}"
 
 
-def _flow(value: Any) -> str:
+def _dump(value: Any) -> str:
+    """In YAML's flow style."""
     if isinstance(value, dict):
         return "{" + ", ".join(entry(*item) for item in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_flow, value)) + "]"
+        return "[" + ", ".join(map(_dump, value)) + "]"
     if value is None:
         return "null"
     return value if re.fullmatch(r"(?!null$)[a-z][\w-]*|\d{4}-\d\d-\d\d", value) else json.dumps(value)
 
 
-def _child(node: Any, key: str) -> yaml.Node | None:
+def _find_child(node: Any, key: str) -> yaml.Node | None:
     return next((value for name, value in node.value if name.value == key), None)
 
 
-def _with_versions_as_keys(text: str) -> str:
+def _spell_out_versions(text: str) -> str:
     """Turn `jax: 0.7.0`, or a list of versions, into a mapping."""
-    node = _child(yaml.compose(text, _Loader), "jax")
+    node = _find_child(yaml.compose(text, _Loader), "jax")
     if isinstance(node, yaml.ScalarNode) and node.tag != _ALIAS:
-        return _replaced(text, node, _flow({node.value: {}}))
+        return _replace(text, node, _dump({node.value: {}}))
     if not isinstance(node, yaml.SequenceNode):
         return text
     if node.flow_style:
@@ -103,19 +104,19 @@ def _with_versions_as_keys(text: str) -> str:
 
 def _put(text: str, mapping: Any, keys: Sequence[str], wanted: dict[str, Any]) -> str:
     key, *deeper = keys
-    node = _child(mapping, key)
+    node = _find_child(mapping, key)
     if node is None:
-        return _appended(text, mapping, key, wanted[key])
+        return _append(text, mapping, key, wanted[key])
     if deeper and isinstance(node, yaml.MappingNode):
         return _put(text, node, deeper, wanted[key])
     if isinstance(node, yaml.SequenceNode) and node.value and _extends(node, wanted[key]):
-        at, added = _end(text, node.value[-1]), map(_flow, wanted[key][len(node.value) :])
+        at, added = _find_end(text, node.value[-1]), map(_dump, wanted[key][len(node.value) :])
         if node.flow_style:
             return text[:at] + "".join(f", {item}" for item in added) + text[at:]
-        return _with_lines(text, at, node.start_mark.column, [f"- {item}" for item in added])
+        return _insert_lines(text, at, node.start_mark.column, [f"- {item}" for item in added])
     if deeper and node.tag == _ALIAS:
-        return _replaced(text, node, f"{{<<: {node.value}, {entry(deeper[0], wanted[key][deeper[0]])}}}")
-    return _replaced(text, node, _flow(wanted[key]))
+        return _replace(text, node, f"{{<<: {node.value}, {entry(deeper[0], wanted[key][deeper[0]])}}}")
+    return _replace(text, node, _dump(wanted[key]))
 
 
 def _extends(sequence: yaml.SequenceNode, value: Any) -> bool:
@@ -123,33 +124,33 @@ def _extends(sequence: yaml.SequenceNode, value: Any) -> bool:
     return isinstance(value, list) and [item.value for item in sequence.value] == value[: len(sequence.value)]
 
 
-def _replaced(text: str, node: yaml.Node, new: str) -> str:
+def _replace(text: str, node: yaml.Node, new: str) -> str:
     start, end = node.start_mark.index, node.end_mark.index
     return f"{text[:start]}{' ' if start == end else ''}{new}{text[end:]}"
 
 
-def _appended(text: str, mapping: Any, key: str, value: Any) -> str:
+def _append(text: str, mapping: Any, key: str, value: Any) -> str:
     if mapping.flow_style:
-        at = _end(text, mapping.value[-1][1]) if mapping.value else mapping.end_mark.index - 1
+        at = _find_end(text, mapping.value[-1][1]) if mapping.value else mapping.end_mark.index - 1
         gap = "" if not mapping.value else " , " if text[at - 1] == ":" else ", "
         return f"{text[:at]}{gap}{entry(key, value)}{text[at:]}"
     (first, _), (last_key, last) = mapping.value[0], mapping.value[-1]
     indent, lines = first.start_mark.column, [entry(key, value)]
     if isinstance(last, yaml.MappingNode) and not last.flow_style and isinstance(value, dict):
         step = " " * (last.value[0][0].start_mark.column - last_key.start_mark.column)
-        lines = [f"{_flow(key)}:", *(step + entry(*item) for item in value.items())]
-    return _with_lines(text, _end(text, last), indent, lines)
+        lines = [f"{_dump(key)}:", *(step + entry(*item) for item in value.items())]
+    return _insert_lines(text, _find_end(text, last), indent, lines)
 
 
-def _with_lines(text: str, at: int, indent: int, lines: Sequence[str]) -> str:
-    """With `lines` after the line that holds the position `at`."""
+def _insert_lines(text: str, at: int, indent: int, lines: Sequence[str]) -> str:
+    """The new lines go after the line that holds the position `at`."""
     newline = "\r\n" if "\r\n" in text else "\n"
     at += len(re.split(r"[\r\n]", text[at:], maxsplit=1)[0])
     return text[:at] + "".join(f"{newline}{' ' * indent}{line}" for line in lines) + text[at:]
 
 
-def _end(text: str, node: Any) -> int:
+def _find_end(text: str, node: Any) -> int:
     """Just after the node's last character. A block's own end mark lies beyond the comments that follow."""
     if isinstance(node, yaml.ScalarNode) or node.flow_style:
         return len(text[: node.end_mark.index].rstrip())
-    return _end(text, node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])
+    return _find_end(text, node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])

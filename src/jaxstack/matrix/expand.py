@@ -10,7 +10,7 @@ from jaxstack.host.platforms import PLATFORMS
 from jaxstack.matrix import document, schema, values, variables
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.document import Document
-from jaxstack.matrix.stack import BaseChoice, Matrix, Stack, Waiver, matching
+from jaxstack.matrix.stack import BaseChoice, Matrix, Stack, Waiver, match_names
 from jaxstack.oci import names
 
 MAX_STACKS = 5000
@@ -38,27 +38,27 @@ def expand(source: Document) -> Matrix:
         stacks[stack.name] = stack
 
     for written, release in file.jax.items():
-        for stack in _of_release(source, file, written, release):
+        for stack in _expand_release(source, file, written, release):
             add(stack)
     plain, published = list(stacks), dict[str, str]()
     for name, workload in file.workloads.items():
         for index, pattern in enumerate(workload.stacks):
             where = source.where("workloads", name, "stacks", index)
             if "/" in pattern:
-                add(stack := _on_published(source, file, pattern, name, where))
+                add(stack := _extend_image(source, file, pattern, name, where))
                 assert stack.parent
                 if published.setdefault(stack.parent.name, pattern) != pattern:
                     raise InputError(f"{where}: {published[stack.parent.name]} has the same tag. Keep one.")
                 continue
-            for parent in matching([pattern], plain, where):
+            for parent in match_names([pattern], plain, where):
                 if f"{parent}-{name}" not in stacks:
-                    add(_of_workload(source, stacks[parent], name, workload))
+                    add(_apply_workload(source, stacks[parent], name, workload))
     if not stacks:
         raise InputError(f"{source.where('jax')}: `jax` is required, with a version such as `0.7.0: {{}}`.")
     return Matrix(source.path, stacks, file.registry, file.moving_tags)
 
 
-def _of_release(
+def _expand_release(
     source: Document, file: schema.MatrixFile, written: str, release: schema.VersionSection
 ) -> Iterator[Stack]:
     where = source.where("jax", written)
@@ -66,9 +66,8 @@ def _of_release(
         version = values.version(written)
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
-    devices = [
-        DEVICES[name] for name in dict.fromkeys(file.devices if release.devices is None else release.devices)
-    ]
+    chosen = file.devices if release.devices is None else release.devices
+    devices = [DEVICES[name] for name in dict.fromkeys(chosen)]
     if not devices:
         raise InputError(f"{where}: jax {version} has no devices. Choose from: {', '.join(DEVICES)}.")
     for key in sorted({device.override_key for device in DEVICES.values() if device.override_key}):
@@ -78,7 +77,7 @@ def _of_release(
                 "uses it. Remove it, or add the device to `devices`."
             )
 
-    def on(device: Device, parent: Stack | None) -> Stack:
+    def make_stack(device: Device, parent: Stack | None) -> Stack:
         defaults = Stack(
             name=f"jax{version}-{device.name}",
             root=source.path.absolute().parent,
@@ -88,15 +87,15 @@ def _of_release(
             plugin_version=getattr(release, device.override_key) if device.override_key else None,
             parent=parent,
         )
-        stack = _with(_with(defaults, file, source), release, source, "jax", written)
+        stack = _apply(_apply(defaults, file, source), release, source, "jax", written)
         return replace(stack, places={**stack.places, "jax": where})
 
-    cpu = on(DEVICES["cpu"], None) if DEVICES["cpu"] in devices else None
+    cpu = make_stack(DEVICES["cpu"], None) if DEVICES["cpu"] in devices else None
     for device in devices:
-        yield cpu if cpu and device == cpu.device else on(device, cpu)
+        yield cpu if cpu and device == cpu.device else make_stack(device, cpu)
 
 
-def _on_published(source: Document, file: schema.MatrixFile, reference: str, name: str, where: str) -> Stack:
+def _extend_image(source: Document, file: schema.MatrixFile, reference: str, name: str, where: str) -> Stack:
     """The matrix's own top-level settings apply to the workload, as the image is made already."""
     tag = re.search(rf":(jax([^-:/]+)-({'|'.join(DEVICES)})(-[\w-]+)?)(@|$)", reference)
     if not (tag and names.REFERENCE.fullmatch(reference)):
@@ -116,14 +115,14 @@ def _on_published(source: Document, file: schema.MatrixFile, reference: str, nam
         base=BaseChoice(image=reference),
         places={"jax": where},
     )
-    start = replace(_with(image, file, source), name=f"jax{tag[2]}-{tag[3]}")
-    stack = _of_workload(source, start, name, workload)
+    start = replace(_apply(image, file, source), name=f"jax{tag[2]}-{tag[3]}")
+    stack = _apply_workload(source, start, name, workload)
     parent = replace(image, python=stack.python, platform=stack.platform, published=True)
     return replace(stack, parent=parent, places={**stack.places, "jax": where})
 
 
-def _of_workload(source: Document, parent: Stack, name: str, workload: schema.Workload) -> Stack:
-    stack = _with(parent, workload, source, "workloads", name)
+def _apply_workload(source: Document, parent: Stack, name: str, workload: schema.Workload) -> Stack:
+    stack = _apply(parent, workload, source, "workloads", name)
     return replace(
         stack,
         name=f"{parent.name}-{name}",
@@ -140,24 +139,24 @@ def _of_workload(source: Document, parent: Stack, name: str, workload: schema.Wo
     )
 
 
-def _refuse_harmful(env: Mapping[str, str], source: Document, *keys: str) -> None:
+def _check_env(env: Mapping[str, str], source: Document, *keys: str) -> None:
     if "LD_PRELOAD" in env:
         raise InputError(
             f"{source.where(*keys, 'LD_PRELOAD')}: an image may not set LD_PRELOAD, as preloaded "
             "allocators crash XLA. Set it in the one command that needs it."
         )
-    if "PATH" in env and len(variables.parts("PATH", env["PATH"])) == 1:
+    if "PATH" in env and len(variables.split_at_references("PATH", env["PATH"])) == 1:
         raise InputError(
             f"{source.where(*keys, 'PATH')}: this would take the venv off PATH. Keep the image's folders "
             'with `$PATH`, as in "/app/bin:$PATH".'
         )
 
 
-def _with(stack: Stack, settings: schema.Settings, source: Document, *keys: str) -> Stack:
-    """The stack with one more section applied: its lists and mappings add, its single values replace."""
+def _apply(stack: Stack, settings: schema.Settings, source: Document, *keys: str) -> Stack:
+    """Apply one more section to the stack: its lists and mappings add, its single values replace."""
     own_env = settings.device_env.get(stack.device.name, {})
-    _refuse_harmful(settings.env, source, *keys, "env")
-    _refuse_harmful(own_env, source, *keys, "device_env", stack.device.name)
+    _check_env(settings.env, source, *keys, "env")
+    _check_env(own_env, source, *keys, "device_env", stack.device.name)
     waivers = [
         Waiver(each.check, each.package, each.why, source.where(*keys, "waive", number))
         for number, each in enumerate(settings.waive)

@@ -1,6 +1,6 @@
 """The keys of stacks.yaml."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Annotated, Any, TypeVar
 
@@ -9,7 +9,7 @@ from jaxstack.matrix import sections, values
 from jaxstack.matrix.devices import DEVICES
 from jaxstack.matrix.document import Document
 from jaxstack.matrix.sections import Section
-from jaxstack.matrix.values import matching
+from jaxstack.matrix.values import matching, one_of
 from jaxstack.oci import names
 
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
@@ -18,13 +18,9 @@ T = TypeVar("T")
 Many = Annotated[Sequence[T], lambda value: [value] if isinstance(value, str) else value]
 _EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
-
-def _choice(what: str, *choices: str) -> Callable[[str], str]:
-    return values.one_of(what, choices)
-
-
+CondaSpec = Annotated[str, matching("a conda-forge package", r"[a-z0-9_][\w.-]*( *[=<>!~][\w.*,=<>!~]+)?")]
 Date = Annotated[str, values.date]
-DeviceName = Annotated[str, _choice("device", *DEVICES)]
+DeviceName = Annotated[str, one_of("device", *DEVICES)]
 ImagePath = Annotated[str, values.image_path]
 Line = Annotated[str, values.line]
 PackageName = Annotated[str, values.package_name]
@@ -35,6 +31,9 @@ Requirement = Annotated[str, values.requirement]
 Variables = Mapping[Annotated[str, matching("a variable's name", r"[A-Za-z_][A-Za-z0-9_]*")], Line]
 Version = Annotated[str, values.version]
 _WORKLOAD = r"(?!(.*-)?rev\d+$)[a-z0-9][a-z0-9_-]{0,59}"  # STACK-revN is a published tag
+WorkloadName = Annotated[
+    str, matching("a workload name: up to 60 of a-z, 0-9, `_` and `-`, not ending in revN", _WORKLOAD)
+]
 
 
 class Base(Section):
@@ -56,12 +55,12 @@ class WaiverSection(Section):
 class Settings(Section):
     """What the whole matrix, a jax version and a workload can each set."""
 
-    python: Annotated[str, _choice("Python version", *PYTHONS)] | None = None
-    platform: Annotated[str, _choice("platform", *PLATFORMS)] | None = None
+    python: Annotated[str, one_of("Python version", *PYTHONS)] | None = None
+    platform: Annotated[str, one_of("platform", *PLATFORMS)] | None = None
     base: Base | None = None
-    resolver: Annotated[str, _choice("resolver", "uv", "pip-tools")] | None = None
-    resolution: Annotated[str, _choice("resolution", "highest", "lowest", "lowest-direct")] | None = None
-    compression: Annotated[str, _choice("compression", "reuse", "gzip", "zstd")] | None = None
+    resolver: Annotated[str, one_of("resolver", "uv", "pip-tools")] | None = None
+    resolution: Annotated[str, one_of("resolution", "highest", "lowest", "lowest-direct")] | None = None
+    compression: Annotated[str, one_of("compression", "reuse", "gzip", "zstd")] | None = None
     template: Line | None = None
     apt: Many[Annotated[str, matching("a Debian package", r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?")]] = ()
     packages: Many[Requirement] = ()
@@ -71,9 +70,7 @@ class Settings(Section):
     exclude: Many[PackageName] = ()
     dates: Mapping[PackageName, Annotated[str, values.date_or_any]] = _EMPTY
     indexes: Many[Annotated[str, matching("the URL of a package index", r"((https?|file)://|\$)\S+")]] = ()
-    tools: Many[
-        Annotated[str, matching("a conda-forge package", r"[a-z0-9_][\w.-]*( *[=<>!~][\w.*,=<>!~]+)?")]
-    ] = ()
+    tools: Many[CondaSpec] = ()
     env: Variables = _EMPTY
     device_env: Mapping[DeviceName, Variables] = _EMPTY
     run: Many[str] = ()
@@ -111,13 +108,8 @@ class MatrixFile(Settings):
     jax: Annotated[Mapping[str, VersionSection], versions_as_keys] = _EMPTY
     devices: Many[DeviceName] = ("cpu", "tpu", "cuda12")
     registry: RepositoryName | None = None
-    moving_tags: Annotated[bool, values.truth] = True
-    workloads: Mapping[
-        Annotated[
-            str, matching("a workload name: up to 60 of a-z, 0-9, `_` and `-`, not ending in revN", _WORKLOAD)
-        ],
-        Workload,
-    ] = _EMPTY
+    moving_tags: Annotated[bool, values.boolean] = True
+    workloads: Mapping[WorkloadName, Workload] = _EMPTY
 
 
 def validate(document: Document) -> MatrixFile:

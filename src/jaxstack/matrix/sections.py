@@ -11,7 +11,7 @@ from jaxstack.errors import InputError, suggest
 from jaxstack.matrix.document import Document, Keys
 
 S = TypeVar("S", bound="Section")
-_MOST_MESSAGES = 10
+_MAX_MESSAGES = 10
 
 
 class Section:
@@ -31,14 +31,14 @@ class Section:
 
 def read(kind: type[S], document: Document) -> S:
     reader = _Reader(document)
-    section: S = reader.value(kind, document.data, ())
+    section: S = reader.read(kind, document.data, ())
     if reader.messages:
-        raise InputError("\n".join(reader.messages[:_MOST_MESSAGES]))
+        raise InputError("\n".join(reader.messages[:_MAX_MESSAGES]))
     return section
 
 
 @cache
-def _keys(kind: type) -> dict[str, Any]:
+def _get_annotations(kind: type) -> dict[str, Any]:
     return get_type_hints(kind, include_extras=True)
 
 
@@ -47,59 +47,59 @@ class _Reader:
         self._document = document
         self.messages: list[str] = []
 
-    def value(self, kind: Any, data: Any, keys: Keys) -> Any:
+    def read(self, kind: Any, data: Any, keys: Keys) -> Any:
         """None if the data does not fit, which `messages` then says."""
         try:
-            return self._converted(kind, data, keys)
+            return self._convert(kind, data, keys)
         except ValueError as error:
-            return self._complain(keys, f"{_name(keys)}: {error}")
+            return self._add_error(keys, f"{_join_keys(keys)}: {error}")
 
-    def _converted(self, kind: Any, data: Any, keys: Keys) -> Any:
+    def _convert(self, kind: Any, data: Any, keys: Keys) -> Any:
         origin, parts = get_origin(kind), get_args(kind)
         if origin is Annotated:
             if get_origin(parts[0]):
-                return self._converted(parts[0], parts[1](data), keys)
+                return self._convert(parts[0], parts[1](data), keys)
             data = _expect(data, str, "text")
             for function in parts[1:]:
                 data = function(data)
             return data
         if origin is Union or type(None) in parts:
-            return self._converted(parts[0], data, keys)
+            return self._convert(parts[0], data, keys)
         if origin is Sequence:
             items = enumerate(_expect(data, list, "a list"))
-            return tuple(self.value(parts[0], item, (*keys, number)) for number, item in items)
+            return tuple(self.read(parts[0], item, (*keys, number)) for number, item in items)
         if origin is Mapping:
-            return self._mapping(*parts, data=_expect(data, dict, "keys with values"), keys=keys)
+            return self._read_mapping(*parts, data=_expect(data, dict, "keys with values"), keys=keys)
         if kind is str:
             return _expect(data, str, "text")
-        return self._section(kind, _expect({} if data is None else data, dict, "keys with values"), keys)
+        return self._read_section(kind, _expect({} if data is None else data, dict, "keys with values"), keys)
 
-    def _mapping(self, *kinds: Any, data: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    def _read_mapping(self, *kinds: Any, data: dict[str, Any], keys: Keys) -> dict[str, Any]:
         found = {}
         for written, item in data.items():
-            if (key := self.value(kinds[0], written, (*keys, written))) and key in found:
-                self._complain((*keys, written), f"`{key}` is repeated, as `{written}`. Keep one.")
-            found[key] = self.value(kinds[1], item, (*keys, written))
+            if (key := self.read(kinds[0], written, (*keys, written))) and key in found:
+                self._add_error((*keys, written), f"`{key}` is repeated, as `{written}`. Keep one.")
+            found[key] = self.read(kinds[1], item, (*keys, written))
         return found
 
-    def _section(self, kind: type, data: dict[str, Any], keys: Keys) -> Any:
+    def _read_section(self, kind: type, data: dict[str, Any], keys: Keys) -> Any:
         """`x-` keys are the user's own, for anchors."""
-        known, before, written = _keys(kind), len(self.messages), {}
+        known, before, written = _get_annotations(kind), len(self.messages), {}
         for key, item in data.items():
             if key not in known and not key.startswith("x-"):
-                self._complain((*keys, key), f"unknown key `{key}`. {suggest(key, list(known))}")
+                self._add_error((*keys, key), f"unknown key `{key}`. {suggest(key, list(known))}")
             elif key in known and item is not None:
-                written[key] = self.value(known[key], item, (*keys, key))
+                written[key] = self.read(known[key], item, (*keys, key))
         for key in known:
             if key not in written and not hasattr(kind, key):
-                self._complain(keys, f"`{_name((*keys, key))}` is required.")
+                self._add_error(keys, f"`{_join_keys((*keys, key))}` is required.")
         return kind(**written) if len(self.messages) == before else None
 
-    def _complain(self, keys: Keys, message: str) -> None:
+    def _add_error(self, keys: Keys, message: str) -> None:
         self.messages.append(f"{self._document.where(*keys)}: {message}")
 
 
-def _name(keys: Keys) -> str:
+def _join_keys(keys: Keys) -> str:
     return ".".join(key for key in keys if isinstance(key, str)) or "the file"
 
 

@@ -99,7 +99,7 @@ class Matrix:
 
     def select(self, patterns: Sequence[str]) -> list[Stack]:
         """The stacks that the names or globs stand for; all of them if there are none."""
-        return [self.stacks[name] for name in matching(patterns or ["*"], self.stacks, str(self.path))]
+        return [self.stacks[name] for name in match_names(patterns or ["*"], self.stacks, str(self.path))]
 
     def one(self, pattern: str) -> Stack:
         stack, *others = self.select([pattern])
@@ -110,7 +110,7 @@ class Matrix:
         return stack
 
 
-def matching(patterns: Sequence[str], names: Collection[str], where: str) -> list[str]:
+def match_names(patterns: Sequence[str], names: Collection[str], where: str) -> list[str]:
     found: list[str] = []
     for pattern in patterns:
         matches = fnmatch.filter(names, pattern.strip().lower())

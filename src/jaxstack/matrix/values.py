@@ -3,7 +3,7 @@
 import datetime
 import posixpath
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cache
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -19,7 +19,7 @@ _YES, _NO = ("true", "yes", "on", "t", "y", "1"), ("false", "no", "off", "f", "n
 _MIDNIGHT = r"([T ]0?0:00(:00(\.0+)?)? ?(Z|UTC|\+00:?00)?)?"
 
 
-def one_of(what: str, choices: Collection[str]) -> Callable[[str], str]:
+def one_of(what: str, *choices: str) -> Callable[[str], str]:
     def check(text: str) -> str:
         if (choice := text.strip().lower()) not in choices:
             raise ValueError(f"`{text}` is not a known {what}. {suggest(text, choices)}")
@@ -37,11 +37,10 @@ def matching(what: str, pattern: str) -> Callable[[str], str]:
     return check
 
 
-def truth(text: str) -> bool:
-    words = {**dict.fromkeys(_YES, True), **dict.fromkeys(_NO, False)}
-    if (word := text.strip().lower()) not in words:
+def boolean(text: str) -> bool:
+    if (word := text.strip().lower()) not in _YES + _NO:
         raise ValueError(f"`{text}` is neither true nor false.")
-    return words[word]
+    return word in _YES
 
 
 def seconds(text: str) -> int:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 
 
-def parts(name: str, value: str) -> list[str]:
+def split_at_references(name: str, value: str) -> list[str]:
     """The text before, between and after the value's references to its own variable."""
     return re.split(rf"\${name}(?![A-Za-z0-9_])|\$\{{{name}\}}", value)
 
 
 def expand(name: str, value: str, earlier: str) -> str:
     """An empty `earlier` takes a colon with it, as an empty entry in a path means the current folder."""
-    pieces = parts(name, value)
+    pieces = split_at_references(name, value)
     if not earlier:
         for number in range(1, len(pieces)):
             before, after = pieces[number - 1], pieces[number]
@@ -23,7 +23,7 @@ def expand(name: str, value: str, earlier: str) -> str:
 
 
 def over(earlier: Mapping[str, str], later: Mapping[str, str]) -> dict[str, str]:
-    """Both together. A reference to a variable that `earlier` does not set is kept."""
+    """Merge both. A reference to a variable that `earlier` does not set is kept."""
     extended = {
         name: expand(name, text, earlier[name]) if name in earlier else text for name, text in later.items()
     }

@@ -19,14 +19,14 @@ class Rules:
 
     folder: Path
     patterns: tuple[tuple[re.Pattern[str], bool], ...]
-    """Each with whether it leaves out (True) or takes back (False)."""
+    """Each with whether it leaves paths out. False is for an exception, which starts with `!`."""
 
     def leaves_out(self, path: Path | str) -> bool:
         relative = str(path).removeprefix(str(self.folder)).lstrip("/")
         return next((out for pattern, out in reversed(self.patterns) if pattern.fullmatch(relative)), False)
 
     @property
-    def takes_back(self) -> bool:
+    def has_exceptions(self) -> bool:
         return not all(out for _, out in self.patterns)
 
 
@@ -45,6 +45,5 @@ def read(file: Path) -> Rules:
 
 def _translate(match: re.Match[str]) -> str:
     token = match[0]
-    return (
-        token if token.startswith("[") and len(token) > 1 else _WILDCARDS.get(token) or re.escape(token[-1])
-    )
+    is_class = token.startswith("[") and len(token) > 1
+    return token if is_class else _WILDCARDS.get(token) or re.escape(token[-1])

@@ -37,11 +37,9 @@ class File:
     def size(self) -> int:
         if self.hashed:
             return self.hashed[0]
-        return (
-            Path(self.content).stat().st_size
-            if isinstance(self.content, Path | str)
-            else len(self.content or b"")
-        )
+        if isinstance(self.content, Path | str):
+            return Path(self.content).stat().st_size
+        return len(self.content or b"")
 
     @cached_property
     def identity(self) -> tuple[str, int, str, str]:

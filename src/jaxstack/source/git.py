@@ -15,7 +15,7 @@ from jaxstack.host import process
 
 # The folder may belong to another user, as in a CI container, so no program that it configures is run.
 _GIT = ("git", "-c", "safe.directory=*", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null")
-_IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory")
+_LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 # In `ls-files -t --stage`, S marks what a sparse checkout skips, R what was deleted, and 160000 a submodule.
 _MAYBE_ABSENT = re.compile(r"\0(?:([SR]) (?!160000)\d+|. 160000) \w+ \d\t([^\0]+)")
 _MODE = re.compile(r"\x00100(\d+) \w+ \d\t([^\0]+)")
@@ -35,7 +35,7 @@ class Absent:
     """Its path from the folder that was asked about."""
     is_submodule: bool
     why: str
-    """The rest of a sentence that starts with its name, and how to get it."""
+    """Why it is absent and how to get it, as a message that follows its name."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class History:
     """Whether this is a shallow clone that ends before the last tag with a number in it."""
 
 
-def top_of(folder: Path) -> Path | None:
+def find_top(folder: Path) -> Path | None:
     """The top of the work tree that holds `folder`."""
     return next((each for each in (folder, *folder.parents) if is_top(each)), None)
 
@@ -63,26 +63,26 @@ def is_top(folder: Path) -> bool:
     return (path / "HEAD").exists()
 
 
-def ignored(folder: Path) -> set[str]:
+def list_ignored(folder: Path) -> set[str]:
     """The paths under `folder` that git ignores, or `folder` itself. A folder stands for its content."""
-    top = top_of(folder)
+    top = find_top(folder)
     assert top
-    found = _listed(top, [], [*_IGNORED, "--", f":(literal){folder.relative_to(top)}"])
+    found = _list_files(top, *_LIST_IGNORED, "--", f":(literal){folder.relative_to(top)}")
     return found | {str(folder)} if found & set(map(str, folder.parents)) else found
 
 
-def ignored_outside_git(folder: Path) -> set[str]:
+def list_ignored_outside_git(folder: Path) -> set[str]:
     """What the .gitignore files under `folder` name, as if it were the top of a new repository."""
     with tempfile.TemporaryDirectory() as empty:
         _run(folder, "init", "--quiet", "--bare", "--template=", empty)
-        return _listed(folder, [f"--git-dir={empty}", "--work-tree=."], list(_IGNORED))
+        return _list_files(folder, f"--git-dir={empty}", "--work-tree=.", *_LIST_IGNORED)
 
 
-def tracked(folder: Path) -> set[str]:
-    return _listed(folder, [], ["--cached"]) if top_of(folder) else set()
+def list_tracked(folder: Path) -> set[str]:
+    return _list_files(folder, "ls-files", "-z", "--cached") if find_top(folder) else set()
 
 
-def absent(folder: Path) -> Iterator[Absent]:
+def list_absent(folder: Path) -> Iterator[Absent]:
     """What a clone with its submodules has under `folder`, and this work tree lacks."""
     listing = _run(folder, "ls-files", "-z", "-t", "--stage", "--cached", "--deleted")
     for state, name in _MAYBE_ABSENT.findall(f"\0{listing}"):
@@ -91,7 +91,7 @@ def absent(folder: Path) -> Iterator[Absent]:
             yield Absent(name, not state, _WHY_ABSENT[state])
 
 
-def committed_modes(top: Path) -> dict[str, int]:
+def read_committed_modes(top: Path) -> dict[str, int]:
     """By path, if git is set to overlook the modes on disk, as on a file system that does not keep them."""
     if _run(top, "config", "--type=bool", "--default=true", "core.fileMode").strip() == "true":
         return {}
@@ -106,20 +106,22 @@ def is_lfs_pointer(content: bytes) -> bool:
 
 def read_history(top: Path) -> History | None:
     """None if there is no commit yet."""
-    if not (head := _ask(top, "rev-parse", "--is-shallow-repository", "HEAD", "--abbrev-ref", "HEAD")):
+    head = _run_or_empty(top, "rev-parse", "--is-shallow-repository", "HEAD", "--abbrev-ref", "HEAD")
+    if not head:
         return None
     shallow, commit, branch = head.splitlines()
-    tags = key_of(_ask(top, "show-ref", "--tags"), branch)
-    return History(top, tags, key_of(commit, _status(top)), shallow == "true" and not _reaches_a_tag(top))
+    tags = key_of(_run_or_empty(top, "show-ref", "--tags"), branch)
+    state = key_of(commit, _read_status(top))
+    return History(top, tags, state, shallow == "true" and not _reaches_a_tag(top))
 
 
 def _reaches_a_tag(top: Path) -> bool:
     """Where a shallow history is cut, a commit seems to have no parent."""
-    tag = _ask(top, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*").strip()
+    tag = _run_or_empty(top, "describe", "--tags", "--abbrev=0", "--match=*[0-9]*").strip()
     return bool(tag) and not _run(top, "rev-list", "--max-parents=0", f"refs/tags/{tag}..HEAD")
 
 
-def _status(top: Path) -> str:
+def _read_status(top: Path) -> str:
     """A build rewrites a stack's Dockerfile, which must not make the next one's version a dirty one."""
     options = ["--porcelain", "-z", "--untracked-files=no", "--no-renames"]
     return _RENDERED.sub("", _run(top, "--no-optional-locks", "status", *options))
@@ -136,7 +138,7 @@ def copy_history(top: Path, into: Path) -> None:
     entries = _run(top, "ls-files", "-z", "--stage")
     _run(into, "update-index", "-z", "--index-info", stdin=entries)
     # Only the user's own edits make the copy look edited, and not the files that were left out of it.
-    edited = {entry[3:] for entry in _status(top).split("\0")}
+    edited = {entry[3:] for entry in _read_status(top).split("\0")}
     unedited = {entry.partition("\t")[2] for entry in entries.split("\0")} - edited - {""}
     _run(into, "update-index", "-z", "--skip-worktree", "--stdin", stdin="\0".join(unedited))
     for name in _SUBMODULE.findall(f"\0{entries}"):
@@ -144,12 +146,11 @@ def copy_history(top: Path, into: Path) -> None:
             copy_history(top / name, into / name)
 
 
-def _listed(folder: Path, settings: list[str], options: list[str]) -> set[str]:
-    names = _run(folder, *settings, "ls-files", "-z", *options).split("\0")
-    return {os.path.normpath(f"{folder}/{name}") for name in names if name}
+def _list_files(folder: Path, *arguments: str) -> set[str]:
+    return {os.path.normpath(f"{folder}/{name}") for name in _run(folder, *arguments).split("\0") if name}
 
 
-def _ask(folder: Path, *arguments: str) -> str:
+def _run_or_empty(folder: Path, *arguments: str) -> str:
     """For a command that fails when its answer is "none"."""
     try:
         return _run(folder, *arguments)

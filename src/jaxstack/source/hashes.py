@@ -19,23 +19,23 @@ _SETTLED_NS = 2 * 10**9
 
 
 def hash_files(cache: Cache, name: str, files: Mapping[str, os.stat_result]) -> dict[str, Facts]:
-    """`name` stands for this set of files from one run to the next."""
+    """`name` is the key under which this set's hashes are cached."""
     key, settled = key_of(name, kinds.VERSION), time.time_ns() - _SETTLED_NS
     known = cache.get(_KNOWN, key) or {}
-    found, read = {}, 0
+    found, cost = {}, 0
     for path, status in files.items():
         stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         if not (facts := known.get(path)) or facts[0] != stamp:
-            facts = _read(path, status.st_size, stamp if status.st_ctime_ns < settled else "")
-            read += CHUNK // 16 + status.st_size
+            facts = _hash_file(path, status.st_size, stamp if status.st_ctime_ns < settled else "")
+            cost += CHUNK // 16 + status.st_size  # in bytes, with a share for opening the file
         found[path] = facts
     # Writing the record costs more than reading a few edited files again.
-    if read > 1000 * len(found):
+    if cost > 1000 * len(found):
         cache.put(_KNOWN, key, found)
     return found
 
 
-def _read(path: str, size: int, stamp: str) -> Facts:
+def _hash_file(path: str, size: int, stamp: str) -> Facts:
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123, as a Path costs more than a small file
         start = file.read(min(size, kinds.EXAMINED_BYTES))
         digest, size = hashlib.sha256(start), len(start)

@@ -37,7 +37,7 @@ _USER_NAME = re.compile(r"[a-z_][a-z0-9._-]{0,19}|[A-Za-z]{1,19}")
 
 
 def find(path: str, content: bytes) -> Use | None:
-    """The graver use of a login in a file. In code, data and prose, only lines that fetch packages count."""
+    """The worst use of a login in a file. In code, data and prose, only lines that fetch packages count."""
     # PowerShell writes UTF-16, which pip reads.
     is_wide = content.startswith(codecs.BOM_UTF16_LE)
     if not is_wide and (b"://" not in content or b"\0" in content[:1024]):
@@ -46,14 +46,9 @@ def find(path: str, content: bytes) -> Use | None:
     is_packaging_file = bool(_PACKAGING_FILE.search(path))
     for match in chain(_BEFORE_HOST.finditer(text), _IN_QUERY.finditer(text)):
         before = text[max(0, match.start() - 200) : match.start()].rpartition("\n")[2]
-        is_in_force = is_packaging_file and not before.lstrip().startswith("#")
         is_query = match.re is _IN_QUERY
         login = re.sub(r"\$\{[^}]*\}", "${NAME}", match[1])  # `${NAME:-}` has a colon.
-        login = f":{login}" if is_query else login
-        secret = _secret_of(login, over_http=before.endswith(("http", "https")))
-        if not secret or _VARIABLE.fullmatch(secret):
-            continue
-        if not is_in_force and (_EXAMPLE.fullmatch(secret) or _EXAMPLE_LOGIN.fullmatch(login)):
+        if not _is_real(f":{login}" if is_query else login, before, is_packaging_file):
             continue
         # A badge's or a document's link may have a token in its query that is meant to be shared.
         if _PACKAGING_LINE.search(before) or (is_packaging_file and not is_query):
@@ -62,9 +57,12 @@ def find(path: str, content: bytes) -> Use | None:
     return "password" if has_password else None
 
 
-def _secret_of(login: str, *, over_http: bool) -> str:
-    """The password, or else a token that stands in the user name's place."""
-    user, _, password = login.partition(":")
-    if password and password != "x-oauth-basic":
-        return password
-    return user if over_http and not _USER_NAME.fullmatch(user) else ""
+def _is_real(login: str, before: str, is_packaging_file: bool) -> bool:
+    """Whether it holds a secret, and not a variable or an example. `before` is the start of its line."""
+    user, _, secret = login.partition(":")
+    if secret in ("", "x-oauth-basic"):  # A token may stand in the user name's place.
+        secret = user if before.endswith(("http", "https")) and not _USER_NAME.fullmatch(user) else ""
+    if not secret or _VARIABLE.fullmatch(secret):
+        return False
+    is_in_force = is_packaging_file and not before.lstrip().startswith("#")
+    return is_in_force or not (_EXAMPLE.fullmatch(secret) or _EXAMPLE_LOGIN.fullmatch(login))

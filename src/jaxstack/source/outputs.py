@@ -36,21 +36,23 @@ def is_own(head: bytes) -> bool:
 
 def refuse_foreign(path: Path) -> None:
     """Stop before an output replaces a file that jaxstack did not write."""
-    if path.is_file() and (head := _head(path)) and not is_own(head):
+    if path.is_file() and (head := _read_head(path)) and not is_own(head):
         raise InputError(f"{path} exists, and jaxstack did not write it. Name another file, or remove it.")
 
 
 def is_stack_folder(folder: Path) -> bool:
-    """By its name alone."""
+    """Judged by its name alone."""
     return folder.parent.name == "images" and bool(re.fullmatch(_STACK, folder.name))
 
 
-def generated_in(folder: Path) -> tuple[str, ...]:
+def list_generated(folder: Path) -> tuple[str, ...]:
     """The names of jaxstack's files in `folder`, if it is a stack's folder under images/."""
     if not is_stack_folder(folder):
         return ()
     marked = [folder / name for name in ("requirements.txt", "requirements.in") if (folder / name).is_file()]
-    return (*GENERATED, *STAGED) if any(b"Written by `jaxstack " in _head(each) for each in marked) else ()
+    return (
+        (*GENERATED, *STAGED) if any(b"Written by `jaxstack " in _read_head(each) for each in marked) else ()
+    )
 
 
 def is_exported_layout(folder: Path) -> bool:
@@ -62,6 +64,6 @@ def is_exported_layout(folder: Path) -> bool:
     return False
 
 
-def _head(path: Path) -> bytes:
+def _read_head(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(HEAD_BYTES)

@@ -65,7 +65,7 @@ def read(cache: Cache, stack: Stack, path: str, name: str) -> LocalPackage:
     # A project may take files from above its own folder, such as a README or shared code.
     mentioned = {Path(os.path.normpath(start / each)) for each in _OUTSIDE.findall(settings)}
     outside = [each for each in sorted(mentioned) if each.exists() and not start.is_relative_to(each)]
-    repository = git.top_of(start) if _READS_GIT.search(settings) else None
+    repository = git.find_top(start) if _READS_GIT.search(settings) else None
     top = Path(os.path.commonpath([start, *outside]))
     history = git.read_history(repository) if repository and top.is_relative_to(repository) else None
     top = history.top if history else top
@@ -73,12 +73,15 @@ def read(cache: Cache, stack: Stack, path: str, name: str) -> LocalPackage:
     def inside(source: Path) -> str:
         return posixpath.normpath(f"{name}/{source.relative_to(top)}")
 
-    stale = {str(each) for pattern in _LEFT_BY_BUILDS for each in start.glob(pattern)}
-    stale -= {str(each.parent) for each in start.glob("build/*/__init__.py")}  # a package called `build`
-    selector = Selector(
-        cache, Walker(stack.root.resolve(), where, {str(start), *named}, stale), for_wheel=True
-    )
+    walker = Walker(stack.root.resolve(), where, {str(start), *named}, _list_leftovers(start))
+    selector = Selector(cache, walker, for_wheel=True)
     for source in (start, *outside):
         selector.take(source, inside(source))
     selection = selector.selection(f"package {path}")
     return LocalPackage(selection.files, inside(start), selection.left_out, history)
+
+
+def _list_leftovers(project: Path) -> set[str]:
+    """What earlier builds left in the folder. A package of the project may be called `build` too."""
+    found = {str(each) for pattern in _LEFT_BY_BUILDS for each in project.glob(pattern)}
+    return found - {str(each.parent) for each in project.glob("build/*/__init__.py")}

@@ -43,7 +43,7 @@ class Selector:
     def take_matches(self, matches: Sequence[Path], top: Path, folder: str) -> bool:
         """Take a glob's matches under `top` into `folder`. The ignore rules apply, unless they cover all."""
         walker, real_top = self._walker, top.resolve()
-        usable, is_ignored = walker.without_by_products(matches, top), walker.ignore_test(top)
+        usable, is_ignored = walker.drop_by_products(matches, top), walker.make_ignore_test(top)
         kept = [path for path in usable if not is_ignored(path)]
         walker.left_out += map(str, sorted(set(usable) - set(kept))) if kept else []
         has_any = False
@@ -51,9 +51,8 @@ class Selector:
             # As with Docker's COPY, a folder that matches gives its content.
             target = folder if path.is_dir() else f"{folder}/{path.name}"
             self._tops.add(target)
-            is_behind_link = (
-                top in path.parents and path.parent.resolve() != real_top / path.parent.relative_to(top)
-            )
+            above = path.parent
+            is_behind_link = top in path.parents and above.resolve() != real_top / above.relative_to(top)
             if is_behind_link or path.is_symlink():
                 has_any |= self._merge(self._follow(path, target), _MATCHED)
             else:
@@ -61,12 +60,12 @@ class Selector:
         return has_any
 
     def selection(self, name: str) -> Selection:
-        """`name` stands for these files from one run to the next."""
+        """`name` is the key under which the files' hashes are cached."""
         walker = self._walker
-        self._settle_links()
+        self._resolve_links()
         regular = {path: status for path, status in self._found.values() if stat.S_ISREG(status.st_mode)}
         facts = hashes.hash_files(self._cache, f"{walker.root} {name}", regular)
-        modes = {path: mode for top in walker.repositories for path, mode in git.committed_modes(top).items()}
+        modes = dict(item for top in walker.repositories for item in git.read_committed_modes(top).items())
         taken = []
         for target, (path, status) in self._found.items():
             if path not in facts:
@@ -83,10 +82,10 @@ class Selector:
         for target in sorted(found.keys() & self._found.keys()):
             earlier, later = self._found[target][0], found[target][0]
             if self._ranks.get(target, _IN_FOLDER) >= max(rank, _MATCHED) and not _is_same(earlier, later):
-                raise InputError(
-                    f"{self._walker.where}: {self._shown(earlier)} and {self._shown(later)} would both be "
-                    f"copied to {target}. Give each a destination of its own. A folder that is named without "
-                    "a glob keeps its layout."
+                self._refuse(
+                    earlier,
+                    f"and {self._relative(later)} would both be copied to {target}. Give each a destination "
+                    "of its own. A folder that is named without a glob keeps its layout.",
                 )
         self._found |= found
         self._ranks |= dict.fromkeys(found, rank) if rank > _IN_FOLDER else {}
@@ -98,24 +97,21 @@ class Selector:
         if kind == "output":
             return is_named
         if kind == "secret":
-            if not is_named and os.path.realpath(path) not in git.tracked(Path(path).resolve().parent):
-                raise InputError(
-                    f"{self._walker.where}: {self._shown(path)} looks like a private key or credentials, and "
-                    "git does not track it. Add it to .gitignore or .dockerignore. If the image must hold "
-                    "it, name it in `copy`."
+            if not is_named and os.path.realpath(path) not in git.list_tracked(Path(path).resolve().parent):
+                self._refuse(
+                    path,
+                    "looks like a private key or credentials, and git does not track it. Add it to "
+                    ".gitignore or .dockerignore. If the image must hold it, name it in `copy`.",
                 )
         elif not (self._for_wheel or (is_named and kind == "password")):
             last = " If the image must hold it, name it in `copy`." if kind == "password" else ""
-            raise InputError(
-                f"{self._walker.where}: {self._shown(path)} {kinds.UNFIT[kind]}, or add it to "
-                f".dockerignore.{last}"
-            )
+            self._refuse(path, f"{kinds.UNFIT[kind]}, or add it to .dockerignore.{last}")
         return True
 
-    def _settle_links(self) -> None:
+    def _resolve_links(self) -> None:
         """A link stays one if it leads to something that is taken. Any other is replaced by its target."""
         entered: dict[str, tuple[Path, ...]] = {}
-        while broken := self._broken_links(self._make_room_for_folders()):
+        while broken := self._find_broken_links(self._make_room_for_folders()):
             for target in broken:
                 link, before = Path(self._found.pop(target)[0]), entered.get(target, ())
                 found = self._follow(link, target, before)
@@ -128,13 +124,11 @@ class Selector:
         for target in sorted(folders & self._found.keys()):
             path, status = self._found.pop(target)
             if not stat.S_ISLNK(status.st_mode):
-                raise InputError(
-                    f"{self._walker.where}: {self._shown(path)} would be copied to {target}, which other "
-                    f"files need as a folder. To copy it into that folder, write {target}/."
-                )
+                fault = f"would be copied to {target}, which other files need as a folder."
+                self._refuse(path, f"{fault} To copy it into that folder, write {target}/.")
         return folders
 
-    def _broken_links(self, folders: Collection[str]) -> list[str]:
+    def _find_broken_links(self, folders: Collection[str]) -> list[str]:
         links = {
             target: str(Path(path).readlink())
             for target, (path, status) in self._found.items()
@@ -143,18 +137,18 @@ class Selector:
         from_root = {target.lstrip("/"): text for target, text in links.items()}
         tops = tuple(f"{top}/" for top in self._tops)
 
-        def arrives(target: str) -> bool:
+        def is_intact(target: str) -> bool:
             if links[target].startswith("/") or (place := files.resolve(target, from_root)) is None:
                 return False
             place = f"/{place}".rstrip("/") if target.startswith("/") else place
             return place in self._found or (place in folders and f"{place}/".startswith(tops))
 
-        return [target for target in links if not arrives(target)]
+        return [target for target in links if not is_intact(target)]
 
     def _follow(self, link: Path, target: str, entered: Sequence[Path] = ()) -> Found:
         """What a link points to. `entered` are the folders of the links that led to this one."""
         walker, real = self._walker, Path(os.path.realpath(link))
-        project = git.top_of(walker.root.resolve()) or walker.root.resolve()
+        project = git.find_top(walker.root.resolve()) or walker.root.resolve()
         if not self._for_wheel and link.is_symlink() and link.readlink().is_absolute():
             self._refuse_link(link, "is a path of this host")
         if not (self._for_wheel or real.is_relative_to(project)):
@@ -163,7 +157,7 @@ class Selector:
             self._refuse_link(link, "is a folder that holds the link")
         if not real.exists():
             walker.refuse_absent(project, lambda absent: real.is_relative_to(project / absent.name))
-        elif walker.without_by_products([real], project) and not self._is_ignored(real):
+        elif walker.drop_by_products([real], project) and not self._is_ignored(real):
             found = walker.gather(real, target, by_name=False)
             if found:
                 return found
@@ -175,21 +169,21 @@ class Selector:
     def _is_ignored(self, real: Path) -> bool:
         root = self._walker.root
         path = root / real.relative_to(root.resolve()) if real.is_relative_to(root.resolve()) else real
-        return self._walker.ignore_test(path)(path)
+        return self._walker.make_ignore_test(path)(path)
 
     def _refuse_link(self, link: Path, why: str) -> NoReturn:
-        leads = link.readlink() if link.is_symlink() else self._shown(os.path.realpath(link))
-        way_out = "" if self._for_wheel else " To copy what it leads to, name the link itself in `copy`."
-        raise InputError(
-            f"{self._walker.where}: {self._shown(link)} links to {leads}, which {why}. Add the link to "
-            f".dockerignore.{way_out if link.exists() else ''}"
-        )
+        leads = link.readlink() if link.is_symlink() else self._relative(os.path.realpath(link))
+        can_be_named = link.exists() and not self._for_wheel
+        last = " To copy what it leads to, name the link itself in `copy`." if can_be_named else ""
+        self._refuse(link, f"links to {leads}, which {why}. Add the link to .dockerignore.{last}")
 
-    def _shown(self, path: str | Path) -> str:
+    def _refuse(self, path: str | Path, why: str) -> NoReturn:
+        raise InputError(f"{self._walker.where}: {self._relative(path)} {why}")
+
+    def _relative(self, path: str | Path) -> str:
         return os.path.relpath(path, self._walker.root)
 
 
 def _is_same(first: str, second: str) -> bool:
-    return first == second or (
-        all(map(os.path.isfile, (first, second))) and filecmp.cmp(first, second, False)
-    )
+    are_files = all(map(os.path.isfile, (first, second)))
+    return first == second or (are_files and filecmp.cmp(first, second, shallow=False))
