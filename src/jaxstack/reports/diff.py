@@ -43,7 +43,7 @@ class Download:
     bytes: int
     layers: int
     bytes_if_unpacked_only: int
-    """Where layers are kept only unpacked, they are shared only up to the first that differs."""
+    """A node that keeps only unpacked layers can reuse none above the first that differs."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Compilation:
     target: str | None
     step: str | None
 
-    def job(self, target: str) -> Job:
+    def make_job(self, target: str) -> Job:
         """The step's folder is mounted too, so that it may lie anywhere and import its neighbours."""
         command = ["jax-doctor", "memory", "--json", f"--target={target}"]
         if self.step is None:
@@ -96,26 +96,20 @@ def of_images(
     image_of: Callable[[Operand], Image],
     compilation: Compilation | None,
 ) -> Difference:
-    target = compilation and (compilation.target or _usual_target(a, b))
-    job = compilation.job(target) if compilation and target else None
+    target = compilation and (compilation.target or _choose_target(a, b))
+    job = compilation.make_job(target) if compilation and target else None
     images = [image_of(a), image_of(b)]
     sides, debian, packages = [], [], []
     for operand, image in zip((a, b), images, strict=True):
         manifest = operands.manifest_of(store, image, operand.name)
         debian.append(manifest["debian"])
-        packages.append(_installed(store, image, manifest["packages"], operand.pins))
-        inventory = _ask(store, operand, image, Job(["jax-doctor", "versions", "--json"]))
-        side = Side(
-            operand.name,
-            image.digest,
-            image.size,
-            len(image.layers),
-            inventory["python"],
-            dict(_apis(inventory)),
-        )
+        packages.append(_identify_packages(store, image, manifest["packages"], operand.pins))
+        inventory = _run_doctor(store, operand, image, Job(["jax-doctor", "versions", "--json"]))
+        apis = dict(_list_apis(inventory))
+        side = Side(operand.name, image.digest, image.size, len(image.layers), inventory["python"], apis)
         if job:
             with progress.step(f"compiling for {target} in {operand.name}"):
-                memory = Memory(**_ask(store, operand, image, job))
+                memory = Memory(**_run_doctor(store, operand, image, job))
             side = replace(side, memory=memory)
         sides.append(side)
     changed = changes.between(*packages)
@@ -123,8 +117,8 @@ def of_images(
     return Difference(sides[0], sides[1], changed, unchanged, changes.between(*debian), download(*images))
 
 
-def _installed(store: Store, image: Image, versions: Mapping[str, str], pins: Pins) -> dict[str, str]:
-    """What tells each package from another of its name. For a local one, that takes a hash of its files."""
+def _identify_packages(store: Store, image: Image, versions: Mapping[str, str], pins: Pins) -> dict[str, str]:
+    """Each package's version or origin. A local package also gets a hash of its files."""
     local = [name for name, pin in pins.items() if isinstance(pin.origin, Local) and name in versions]
     origins = {name: str(pin.origin) for name, pin in pins.items() if pin.origin and name in versions}
     hashes = installed.hash_files(store, image, local)
@@ -139,13 +133,13 @@ def download(held: Image, wanted: Image) -> Download:
     return Download(sum(new.values()), len(new), sum(layer.size for layer in wanted.layers[len(bottom) :]))
 
 
-def _usual_target(a: Operand, b: Operand) -> str:
+def _choose_target(a: Operand, b: Operand) -> str:
     """The accelerator that both images are for, or else the CPU."""
     kind = a.like.device.kind if a.like.device.kind == b.like.device.kind else "cpu"
     return target_for("cuda" if kind == "gpu" else kind).name
 
 
-def _ask(store: Store, operand: Operand, image: Image, job: Job) -> Any:
+def _run_doctor(store: Store, operand: Operand, image: Image, job: Job) -> Any:
     outcome = runtime.run(store, image, replace(job, timeout=DOCTOR_SECONDS))
     try:
         return json.loads(outcome.stdout)
@@ -156,7 +150,7 @@ def _ask(store: Store, operand: Operand, image: Image, job: Job) -> Any:
         ) from None
 
 
-def _apis(inventory: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _list_apis(inventory: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if inventory["stablehlo"]:
         yield "jaxlib StableHLO", " to ".join(inventory["stablehlo"])
     for number, plugin in enumerate(inventory["plugins"]):

@@ -26,7 +26,7 @@ class Row:
     python: str
     as_of: str | None
     state: str
-    """`pass`, `fail` or `unverified`; or else how far the stack has come."""
+    """`pass`, `fail` or `unverified`; or else how far the stack got, such as `not built`."""
     versions: Mapping[str, str]
     """Of jax, its plugins and the packages that were asked for."""
     packages: Mapping[str, str]
@@ -58,8 +58,8 @@ class Overview:
 
 
 def overview(rows: Sequence[Row], images: Mapping[str, Image]) -> Overview:
-    found = shares(images)
-    return Overview(rows, found, sum(row.size or 0 for row in rows), sum(share.size for share in found))
+    shares = _group_layers(images)
+    return Overview(rows, shares, sum(row.size or 0 for row in rows), sum(share.size for share in shares))
 
 
 def row(
@@ -74,14 +74,11 @@ def row(
     packages = changes.versions(lock.pins) if lock else {"jax": stack.jax}
     asked = [line.name for line in locks.declared.named() if line.name not in INSTALLERS]
     state = {"missing": "not locked", "stale": "stale lock"}.get(locks.state, "not built")
+    digest = size = reference = None
     if build:
+        digest, size = build.image.digest, build.image.size
         state = verdict(stack, report) if report else "not checked"
-    reference = (
-        f"{repository.name}@{build.image.digest}" if repository and build and state == "pass" else None
-    )
-    if repository and build and ask_registry:
-        rev = revisions.History(repository, stack.name).standing_for(build)
-        reference = f"{repository.name}:{rev.tag}@{rev.digest}" if rev else None
+        reference = _find_reference(repository, stack, build, state, ask_registry)
     return Row(
         stack.name,
         stack.python,
@@ -90,14 +87,26 @@ def row(
         {name: packages[name] for name in (*stack.device.held, *asked) if name in packages},
         packages,
         report.checks if report else (),
-        build.image.digest if build else None,
-        build.image.size if build else None,
+        digest,
+        size,
         reference and f"docker pull {reference}",
         bool(reference) if ask_registry and build else None,
     )
 
 
-def shares(images: Mapping[str, Image]) -> list[Share]:
+def _find_reference(
+    repository: Repository | None, stack: Stack, build: Build, state: str, ask_registry: bool
+) -> str | None:
+    """What to pull. Unless the registry is asked, an image that passed is assumed to be there."""
+    if not repository:
+        return None
+    if ask_registry:
+        rev = revisions.History(repository, stack.name).standing_for(build)
+        return f"{repository.name}:{rev.tag}@{rev.digest}" if rev else None
+    return f"{repository.name}@{build.image.digest}" if state == "pass" else None
+
+
+def _group_layers(images: Mapping[str, Image]) -> list[Share]:
     """The most widely shared first, and otherwise in the order of the stacks."""
     layers = {layer.digest: layer for image in images.values() for layer in image.layers}
     held = {name: {layer.digest for layer in image.layers} for name, image in images.items()}
@@ -105,12 +114,12 @@ def shares(images: Mapping[str, Image]) -> list[Share]:
     for digest, layer in layers.items():
         groups.setdefault(tuple(name for name in images if digest in held[name]), []).append(layer)
     return [
-        Share(names, sum(layer.size for layer in group), len(group), _content(group))
+        Share(names, sum(layer.size for layer in group), len(group), _name_largest(group))
         for names, group in sorted(groups.items(), key=lambda item: -len(item[0]))
     ]
 
 
-def _content(layers: Sequence[Layer]) -> str:
+def _name_largest(layers: Sequence[Layer]) -> str:
     largest = sorted(layers, key=lambda layer: -layer.size)[:3]
     return ", ".join(layer.comment for layer in largest if layer.comment and len(layer.comment) < 60)
 
@@ -132,10 +141,10 @@ def _render(template: str, overview: Overview, *, autoescape: bool) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"size": progress.size, "text": _text}
+    environment.filters |= {"size": progress.size, "text": _escape_cell}
     return environment.get_template(template).render(overview=overview, version=__version__)
 
 
-def _text(value: object) -> str:
+def _escape_cell(value: object) -> str:
     """For a Markdown table's cell: one line, in which nothing is markup, a link or a mention."""
     return re.sub(r"[\\`*_\[\]<>&|~$@#!]|:(?=\S)|(?<=www)\.", r"\\\g<0>", " ".join(str(value).split()))
