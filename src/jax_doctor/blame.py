@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from jax_doctor import known_errors, providers
 from jax_doctor.children import StepResult
 from jax_doctor.exam import OLDEST_JAX, Exam
-from jax_doctor.findings import Finding, brief, listed, names, stack_fix
+from jax_doctor.findings import Finding, list_all, names, shorten, stack_fix, unique
 from jax_doctor.packages import Installed, Package
 from jax_doctor.requirements import Requirement, release
 
@@ -37,15 +37,20 @@ def diagnose(exam: Exam, doing: str, outcome: StepResult, suspect: Package | Non
     return known_errors.recognise(exam, outcome.evidence) or blame(exam, doing, outcome, suspect)
 
 
-def misfit(exam: Exam, outcome: StepResult) -> Finding | None:
+def diagnose_probe(exam: Exam, doing: str, outcome: StepResult) -> Finding:
+    """The same for the doctor's own jax code, which may be the one at fault."""
+    return unsupported_jax(exam, outcome) or diagnose(exam, doing, outcome)
+
+
+def unsupported_jax(exam: Exam, outcome: StepResult) -> Finding | None:
     """`unverified` if jax works, and a probe failed only because it was written for other releases."""
     jax = exam.installed.get("jax")
     # The frames of a module's __getattr__ and of jax's wrappers come after the caller's.
     callers = [each for each in outcome.frames if not re.search(r"deprecations\.py|traceback_util\.py", each)]
     in_probe = bool(callers) and "/jax_doctor/probes/" in callers[-1]
     wrong_name = in_probe and re.search(r"'jax[\w.]*'|^\w+: jax\.|unexpected keyword", outcome.error)
-    if jax and (wrong_name or release(jax.version) < release(OLDEST_JAX)) and exam.bare_jax().ok:
-        return Finding("unverified", f"this check is not written for {jax}: {brief(outcome.error)}")
+    if jax and (wrong_name or release(jax.version) < release(OLDEST_JAX)) and exam.run_bare_jax().ok:
+        return Finding("unverified", f"this check is not written for {jax}: {shorten(outcome.error)}")
     return None
 
 
@@ -57,16 +62,10 @@ class _Failure:
     stack: Sequence[Package]
     """The packages that were running, outermost first."""
 
-    @property
-    def installed(self) -> Installed:
-        return self.exam.installed
-
     def summary(self, *culprits: Package) -> str:
-        involved = self.installed.present(
-            *dict.fromkeys([*names(culprits), *(["jax"] if culprits else _JAX)])
-        )
-        versions = f" with {listed(involved)}" if involved else ""
-        return f"{self.doing} fails{versions}: {brief(self.result.error)}"
+        involved = self.exam.installed.present(*unique([*names(culprits), "jax"] if culprits else _JAX))
+        versions = f" with {list_all(involved)}" if involved else ""
+        return f"{self.doing} fails{versions}: {shorten(self.result.error)}"
 
 
 def blame(exam: Exam, doing: str, outcome: StepResult, suspect: Package | None = None) -> Finding:
@@ -77,13 +76,13 @@ def blame(exam: Exam, doing: str, outcome: StepResult, suspect: Package | None =
     for cause in (_namespace_nvcc, _numpy_abi, _missing_library, _protobuf, _missing_package):
         if finding := cause(failure):
             return finding
-    return unmet_first(exam.installed, _mismatch(failure), stack)
+    return blame_unmet_first(exam.installed, _blame_innermost(failure), stack)
 
 
-def _mismatch(failure: _Failure) -> Finding:
+def _blame_innermost(failure: _Failure) -> Finding:
     """Blames the innermost library on the stack, and the package that lacks a name unless that is jax."""
-    installed = failure.installed
-    provider = named_provider(installed, failure.result.error)
+    installed = failure.exam.installed
+    provider = package_in_error(installed, failure.result.error)
     # A provider's own frames, such as its module's __getattr__, only raise the error.
     callers = [package for package in failure.stack if package is not provider] or failure.stack
     others = [package for package in callers if package.name not in _JAX]
@@ -97,15 +96,15 @@ def _mismatch(failure: _Failure) -> Finding:
     if culprits[0] in installed.with_requirements(installed.core) and culprits[0].version:
         # Something that jax itself needs has changed since this jax was released.
         keep = [package.pin for package in installed.present(*_JAX)]
-        fix = installed.install_command(f"{culprits[0].name}<{_series(culprits[0])}", *keep)
+        fix = installed.install_command(f"{culprits[0].name}<{_minor_version(culprits[0])}", *keep)
     else:
-        fix = another_release(installed, *culprits)
+        fix = other_release_fix(installed, *culprits)
     return Finding("fail", summary, names(culprits), fix)
 
 
-def unmet_first(installed: Installed, finding: Finding, stack: Sequence[Package] = ()) -> Finding:
+def blame_unmet_first(installed: Installed, finding: Finding, stack: Sequence[Package] = ()) -> Finding:
     """A package at a version that a running one does not accept is blamed before the one that failed."""
-    users = installed.present(*dict.fromkeys([*finding.packages, *names(reversed(stack))]))
+    users = installed.present(*unique([*finding.packages, *names(reversed(stack))]))
     unmet = [
         (user, need, found)
         for user in users
@@ -119,38 +118,39 @@ def unmet_first(installed: Installed, finding: Finding, stack: Sequence[Package]
     return replace(
         finding,
         summary="\n".join([*causes, finding.summary]),
-        packages=tuple(dict.fromkeys([*(found.name for _, _, found in unmet), *finding.packages])),
+        packages=unique([*(found.name for _, _, found in unmet), *finding.packages]),
         fix=installed.install_command(*wanted),
         missing=(*(str(need) for _, need, _ in unmet), *finding.missing),
     )
 
 
-def lacking_module(error: str) -> str:
+def module_in_error(error: str) -> str:
     """The module in which the error says that a name or a submodule is missing."""
     if absent := MISSING_MODULE.search(error):
         return absent[1] if "." in absent[1] else ""
-    match = _MISSING_NAME.search(error)
-    return next(filter(None, match.groups())) if match else "numpy" if _NUMPY_REMOVAL.search(error) else ""
+    if match := _MISSING_NAME.search(error):
+        return next(filter(None, match.groups()))
+    return "numpy" if _NUMPY_REMOVAL.search(error) else ""
 
 
-def named_provider(installed: Installed, error: str) -> Package | None:
-    return installed.provider(module) if (module := lacking_module(error)) else None
+def package_in_error(installed: Installed, error: str) -> Package | None:
+    return installed.provider(module) if (module := module_in_error(error)) else None
 
 
-def another_release(installed: Installed, package: Package, *kept: Package) -> str:
+def other_release_fix(installed: Installed, package: Package, *kept: Package) -> str:
     """Metadata cannot tell whether a library is too old or too new, so ask for its newest other release."""
     other = [f"{package.name}!={package.version}"] if package.version else ["--upgrade", package.name]
     keep = [each.pin for each in (*kept, *installed.present("jax")) if each.version]
-    return installed.install_command(*other, *dict.fromkeys(keep))
+    return installed.install_command(*other, *unique(keep))
 
 
-def _series(package: Package) -> str:
+def _minor_version(package: Package) -> str:
     return ".".join(package.version.split(".")[:2])
 
 
 def _missing_package(failure: _Failure) -> Finding | None:
-    installed, error = failure.installed, failure.result.error
-    if not (match := MISSING_MODULE.search(error)) or named_provider(installed, error):
+    installed, error = failure.exam.installed, failure.result.error
+    if not (match := MISSING_MODULE.search(error)) or package_in_error(installed, error):
         return None
     if match[1] in _JAX:
         return Finding("fail", failure.summary(), (match[1],), stack_fix(failure.exam))
@@ -160,28 +160,28 @@ def _missing_package(failure: _Failure) -> Finding | None:
         if package.mentions(providers.python_package(match[1]).name):
             importers = [package, *importers]
             break
-    return supply(installed, match[1], importers, Finding("fail", failure.summary(*importers)))
+    return add_provider(installed, match[1], importers, Finding("fail", failure.summary(*importers)))
 
 
-def supply(installed: Installed, module: str, importers: Sequence[Package], finding: Finding) -> Finding:
+def add_provider(
+    installed: Installed, module: str, importers: Sequence[Package], finding: Finding
+) -> Finding:
     """Adds the package that has the module, if that is known or some package's metadata names it."""
-    need = providers.known_python_package(module) or providers.python_package(module)
+    need = providers.python_package(module)
     unmet = [each for package in importers for each, found in installed.unmet(package) if not found]
+    mentioned = any(package.mentions(need.name) for package in installed.by_name.values())
     if declared := [each for each in unmet if each.name == need.name and each.specifier]:
         needs = declared[:1]
-    elif providers.known_python_package(module) or any(
-        package.mentions(need.name) for package in installed.by_name.values()
-    ):
+    elif providers.known_python_package(module) or mentioned:
         needs = [need]
     else:
         needs = unmet
     if not needs:
-        return replace(
-            finding, packages=names(importers), fix=f"install the package that provides `{module}`"
-        )
+        fix = f"install the package that provides `{module}`"
+        return replace(finding, packages=names(importers), fix=fix)
     return replace(
         finding,
-        packages=tuple(dict.fromkeys([*(need.name for need in needs), *names(importers)])),
+        packages=unique([*(need.name for need in needs), *names(importers)]),
         fix=installed.install_command(*map(str, needs)),
         missing=tuple(str(need) for need in needs if not installed.get(need.name)),
     )
@@ -193,7 +193,7 @@ def _missing_library(failure: _Failure) -> Finding | None:
     culprits = failure.stack[-1:]
     finding = Finding("fail", failure.summary(*culprits), names(culprits))
     if debian := providers.debian_package(match[1]):
-        return replace(finding, fix=failure.installed.apt_command(debian), apt=(debian,))
+        return replace(finding, fix=failure.exam.installed.apt_command(debian), apt=(debian,))
     return replace(finding, fix=f"install {match[1]}, or add its folder to LD_LIBRARY_PATH")
 
 
@@ -207,42 +207,39 @@ def _protobuf(failure: _Failure) -> Finding | None:
         wanted = Requirement("protobuf", "<3.21")
     else:
         wanted = Requirement("protobuf", ">=5.27" if "runtime_version" in error else ">=3.20")
-    installed = failure.installed
+    installed = failure.exam.installed
     summary = failure.summary(*owners, *installed.present("protobuf"))
     # Generated code that is too old is the owner's fault. A runtime that is too old is protobuf's.
     if owners and "Descriptors" in error:
-        return Finding("fail", summary, (*names(owners), "protobuf"), another_release(installed, *owners))
+        return Finding("fail", summary, (*names(owners), "protobuf"), other_release_fix(installed, *owners))
     return Finding("fail", summary, ("protobuf", *names(owners)), installed.install_command(str(wanted)))
 
 
 def _namespace_nvcc(failure: _Failure) -> Finding | None:
     """Older jax reads the nvcc wheel's `__file__`, which is None since it became a namespace package."""
-    installed, result = failure.installed, failure.result
+    installed, result = failure.exam.installed, failure.result
     nvcc = installed.get("nvidia-cuda-nvcc-cu12")
     innermost = next((frame for frame in reversed(result.frames) if "/jax/" in frame), "")
     if not (nvcc and "NoneType" in result.error and innermost.endswith("/jax/_src/lib/__init__.py")):
         return None
     summary = f"{failure.doing} fails: {installed.describe('jax')} cannot find the folder of {nvcc}"
-    fix = installed.install_command(f"{nvcc.name}<{_series(nvcc)}")
+    fix = installed.install_command(f"{nvcc.name}<{_minor_version(nvcc)}")
     return Finding("fail", summary, (nvcc.name, "jax"), fix)
 
 
 def _numpy_abi(failure: _Failure) -> Finding | None:
-    installed = failure.installed
+    installed = failure.exam.installed
     built = [package for package in failure.stack if package.name != "numpy"]
     if not (built and NUMPY_ABI.search(failure.result.error + failure.result.log)):
         return None
     # A compiled module has no frame of its own, so it is sought among the requirements of its Python caller.
     required = installed.present(*(need.name for need in built[-1].needs()))
-    users_of_numpy = [
-        package for package in required if package.asks_for("numpy", "") and package not in installed.core
-    ]
+    users_of_numpy = [each for each in required if each.asks_for("numpy", "") and each not in installed.core]
     compiled = (each for each in (built[-1], *users_of_numpy) if any(p.endswith(".so") for p in each.paths))
     culprit = next(compiled, built[-1])
     numpy = installed.describe("numpy") or "this NumPy"
     summary = f"{failure.doing} fails: {culprit} was not compiled for the ABI of {numpy}"
     if culprit.name == "jaxlib":
         return Finding("fail", summary, ("jaxlib", "numpy"), installed.install_command("numpy<2"))
-    return Finding(
-        "fail", summary, (culprit.name,), another_release(installed, culprit, *installed.present("numpy"))
-    )
+    fix = other_release_fix(installed, culprit, *installed.present("numpy"))
+    return Finding("fail", summary, (culprit.name,), fix)

@@ -29,6 +29,7 @@ _BOOTSTRAP = (
 _HOME = str(Path(__file__).absolute().parent.parent)
 NO_ANSWER = "no answer"
 _CRASH_REPORT = "Fatal Python error"
+_NATIVE_TRACE = re.compile(r"\s+@|\*\*\*")
 _LOG_BYTES = 2**16
 """How much is kept of the start of a step's log, and of its end. It is also what a pipe holds."""
 
@@ -89,13 +90,13 @@ class Children:
             for _ in steps:
                 line, log = _listen(channel, process.stderr, seconds)
                 if line is None:
-                    outcome = _death(f"{NO_ANSWER} within {seconds:g} s", log)
+                    outcome = _read_crash(f"{NO_ANSWER} within {seconds:g} s", log)
                 elif line:
                     reply = json.loads(line)
                     outcome = StepResult(**{**reply, "frames": tuple(reply["frames"])}, log=log)
                 else:
                     _kill_group(process)
-                    outcome = _death(_ending(process.wait()), log)
+                    outcome = _read_crash(_describe_exit(process.wait()), log)
                 outcomes.append(outcome)
                 if not outcome.ok:
                     break
@@ -162,18 +163,16 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def _ending(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status < 0:
         return f"the process died of {signal.Signals(-status).name}"
     return f"the process exited with status {status}"
 
 
-def _death(ending: str, log: str) -> StepResult:
+def _read_crash(ending: str, log: str) -> StepResult:
     printed, _, report = log.partition(_CRASH_REPORT)
     # faulthandler lists the innermost frame first.
     frames = re.findall(r'File "([^"]+)"', report.partition("Current thread")[2].partition("\n\n")[0])
-    said = [
-        line.strip() for line in printed.splitlines() if line.strip() and not re.match(r"\s+@|\*\*\*", line)
-    ]
-    error = f"{ending} after printing: {said[-1]}" if said else ending
+    said = [line for line in printed.splitlines() if line.strip() and not _NATIVE_TRACE.match(line)]
+    error = f"{ending} after printing: {said[-1].strip()}" if said else ending
     return StepResult(error=error, frames=tuple(reversed(frames)), log=log, died=True)

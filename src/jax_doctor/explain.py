@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TextIO
 
-from jax_doctor import accelerators
-from jax_doctor.blame import MISSING_LIBRARY, MISSING_MODULE, NUMPY_ABI, PROTOBUF, blame, lacking_module
+from jax_doctor.blame import MISSING_LIBRARY, MISSING_MODULE, NUMPY_ABI, PROTOBUF, blame, module_in_error
 from jax_doctor.children import Step, StepResult
-from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import Finding, brief, listed
+from jax_doctor.exam import Exam, Mode
+from jax_doctor.findings import Finding, list_all, shorten, unique
 from jax_doctor.known_errors import KNOWN_ERRORS, START_CAUSES, START_EFFECTS
 from jax_doctor.places import InLog
 from jax_doctor.providers import python_package
@@ -38,7 +37,8 @@ _TRACED = {
 _VERSION = re.compile(
     r"(?<![\w./-])([A-Za-z][\w-]{1,40}?)(?:==|:? +(?:version:? )?|-)(\d+\.\d+[\w.]*\w|\d+\.\d+)"
 )
-_HISTORY = re.compile("deprecated|removed|or newer|or later")
+# A message about a deprecation names versions that are not installed.
+_DEPRECATION = re.compile("deprecated|removed|or newer|or later")
 _DEVICE = re.compile(r"(?:xla_|jax[_-])(cuda1[23])|lib(tpu)")
 _PIECE = 2**14
 _OVERLAP = 2**10
@@ -60,6 +60,15 @@ class _Log:
     versions: dict[str, str] = field(default_factory=dict)
     device: str | None = None
 
+    def note_environment(self, line: str) -> None:
+        """Keeps the first device that is named, and the first version of each package."""
+        may_list_versions = (len(line) < 80 or "jax" in line) and not _DEPRECATION.search(line)
+        if may_list_versions and len(self.versions) < _MAX_VERSIONS:
+            for name, version in _VERSION.findall(line):
+                self.versions.setdefault(canonical(name), version)
+        if not self.device and (device := _DEVICE.search(line)):
+            self.device = device[1] or device[2]
+
 
 def explain(exam: Exam, stream: TextIO) -> Report:
     log = _read(exam, stream)
@@ -68,16 +77,14 @@ def explain(exam: Exam, stream: TextIO) -> Report:
         errors = {name: error for name, error in errors.items() if name not in START_EFFECTS}
     if not errors:
         return Report((Result("log", "unverified", "no known error is in this log", fix="jax-doctor"),))
-    with contextlib.closing(_job(exam, log)) as job:
-        findings = {name: _judge(job, name, error) for name, error in errors.items()}
-    results = [
-        job.installed.advised(
-            replace(found, summary=f"line {errors[name].line}: {found.summary}").named(name)
-        )
-        for name, found in findings.items()
-    ]
+    job = exam if _may_be_from_here(exam, log) else _exam_from_log(exam, log)
+    results = []
+    with contextlib.closing(job):
+        for name, error in errors.items():
+            result = job.installed.add_advice(_judge(job, name, error).to_result(name))
+            results.append(replace(result, summary=f"line {error.line}: {result.summary}"))
     involved = job.installed.present(*(name for result in results for name in result.packages))
-    versions = listed(dict.fromkeys(str(each) for each in job.installed.core + involved if each.version))
+    versions = list_all(unique(str(each) for each in job.installed.core + involved if each.version))
     if job is exam:
         source = f"read with this environment's versions, which may not be the job's: {versions}"
     else:
@@ -85,14 +92,18 @@ def explain(exam: Exam, stream: TextIO) -> Report:
     return Report((*results, Result("environment", "unverified", source)))
 
 
-def _job(exam: Exam, log: _Log) -> Exam:
-    """This environment if it may be the job's, and otherwise one made from what the log says."""
+def _may_be_from_here(exam: Exam, log: _Log) -> bool:
+    """Whether this environment has the log's jax, its device, and the files that raised its errors."""
     jax = exam.installed.get("jax")
+    same_jax = jax and log.versions.get("jax", jax.version) == jax.version
+    if not same_jax or log.device not in (None, exam.device):
+        return False
+    innermost = (error.frames[-1] for error in log.errors.values() if error.frames)
+    return all(exam.installed.owner(frame) or "-packages/" not in frame for frame in innermost)
+
+
+def _exam_from_log(exam: Exam, log: _Log) -> Exam:
     frames = [frame for error in log.errors.values() for frame in error.frames]
-    if jax and log.versions.get("jax", jax.version) == jax.version and log.device in (None, exam.device):
-        innermost = (error.frames[-1] for error in log.errors.values() if error.frames)
-        if all(exam.installed.owner(frame) or "-packages/" not in frame for frame in innermost):
-            return exam
     device = exam.options.device or log.device
     # jax, jaxlib and the plugin are released together, so one's version is the best guess at another's.
     core = next(filter(None, map(log.versions.get, ("jax", "jaxlib"))), "")
@@ -100,13 +111,13 @@ def _job(exam: Exam, log: _Log) -> Exam:
     if device and device.startswith("cuda"):
         versions |= {f"jax-{device}-{part}": "" for part in ("plugin", "pjrt")}
     # A package that lacks a name has no frame of its own.
-    lacking = filter(None, (lacking_module(error.text) for error in log.errors.values()))
+    lacking = filter(None, (module_in_error(error.text) for error in log.errors.values()))
     versions = {**dict.fromkeys((python_package(module).name for module in lacking), ""), **versions}
-    installed = InLog.of({**versions, **log.versions}, frames)
-    return Exam(replace(exam.options, device=device), installed, {}, accelerators.choose)
+    installed = InLog.from_log({**versions, **log.versions}, frames)
+    return Exam(replace(exam.options, device=device), installed, {})
 
 
-def _lines(log: TextIO) -> Iterator[tuple[int, str]]:
+def _read_lines(log: TextIO) -> Iterator[tuple[int, str]]:
     """Numbered lines. A very long one comes in overlapping pieces, so that it is never in memory whole."""
     number, carried, previous = 1, "", ""
     while piece := log.readline(_PIECE):
@@ -119,20 +130,11 @@ def _lines(log: TextIO) -> Iterator[tuple[int, str]]:
 def _read(exam: Exam, stream: TextIO) -> _Log:
     log = _Log()
     frames: list[str] = []
-    for number, line in _lines(stream):
+    for number, line in _read_lines(stream):
         if "Traceback (most recent call last)" in line:
             frames = []
         frames = (frames + _FRAME.findall(line))[-_MAX_FRAMES:]
-        # A message about a deprecation names versions that are not installed.
-        if (
-            len(log.versions) < _MAX_VERSIONS
-            and (len(line) < 80 or "jax" in line)
-            and not _HISTORY.search(line)
-        ):
-            for name, version in _VERSION.findall(line):
-                log.versions.setdefault(canonical(name), version)
-        if not log.device and (device := _DEVICE.search(line)):
-            log.device = device[1] or device[2]
+        log.note_environment(line)
         if found := _recognise(exam, line, frames):
             name, text = found
             earlier = log.errors.get(name)
@@ -160,14 +162,13 @@ def _recognise(exam: Exam, line: str, frames: list[str]) -> tuple[str, str] | No
 
 
 def _is_between_packages(exam: Exam, error: str, frames: list[str]) -> bool:
-    """Otherwise the job's code made a mistake of its own."""
-    if any("-packages/" in frame for frame in frames[-1:]) or re.search(
-        r"\bjax(?:lib)?[.']|-packages/", error
-    ):
+    """Whether the error is a mismatch of versions, and not a mistake in the job's own code."""
+    raised_in_package = any("-packages/" in frame for frame in frames[-1:])
+    if raised_in_package or re.search(r"\bjax(?:lib)?[.']|-packages/", error):
         return True
     # An unknown keyword's error does not name the module, so ask whether jax has such a function.
     called = re.search(r"TypeError: (?:\S+\.)?(\w+)\(\)", error)
-    return bool(called and called[1] in (exam.run(Setting.CPU, Step("apis.function_names"))[0].value or []))
+    return bool(called and called[1] in (exam.run(Mode.CPU, Step("apis.function_names"))[0].value or []))
 
 
 def _judge(job: Exam, name: str, error: _Error) -> Finding:
@@ -178,11 +179,11 @@ def _judge(job: Exam, name: str, error: _Error) -> Finding:
     callers = [each for each in error.frames if not re.search(r"/(?:jax|numpy)/(?!.*-packages/)|^<", each)]
     in_library = bool(callers and job.installed.owner(callers[-1]))
     if name == "numpy-abi" and not in_library:
-        summary = f"a compiled module was built for another NumPy ABI than the job's: {brief(error.text)}"
+        summary = f"a compiled module was built for another NumPy ABI than the job's: {shorten(error.text)}"
         fix = "jax-doctor --only numpy-abi --only imports  # names the package"
         return Finding("fail", summary, ("numpy",), fix)
     if name == "removed-api" and not in_library and not _jax_is_the_caller(error):
-        summary = f"the code uses an API that the job's packages do not have: {brief(error.text)}"
+        summary = f"the code uses an API that the job's packages do not have: {shorten(error.text)}"
         fix = "jax-doctor --only scan --only removed-apis --scan .  # lists every such use"
         return Finding("fail", summary, fix=fix)
     return blame(job, "the job", StepResult(error=error.text, frames=error.frames))

@@ -25,49 +25,56 @@ class Finding:
     apt: tuple[str, ...] = ()
     surplus: tuple[str, ...] = ()
 
-    def named(self, name: str) -> Result:
+    def to_result(self, name: str) -> Result:
         return Result(name, **vars(self))
 
 
+def unique(items: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(items))
+
+
 def names(packages: Iterable[Package]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(package.name for package in packages))
+    return unique(package.name for package in packages)
 
 
-def listed(items: Iterable[object]) -> str:
+def list_all(items: Iterable[object]) -> str:
     *rest, last = list(map(str, items)) or [""]
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def some(items: Sequence[object], limit: int = 6) -> str:
-    return listed([*items[:limit], f"{len(items) - limit} more"] if len(items) > limit + 1 else items)
+def list_some(items: Sequence[object], limit: int = 6) -> str:
+    return list_all([*items[:limit], f"{len(items) - limit} more"] if len(items) > limit + 1 else items)
 
 
-def brief(error: str) -> str:
+def shorten(error: str) -> str:
     """An error on one line of moderate length."""
     text = " ".join(error.split())
     return text if len(text) <= _MAX_ERROR else text[:_MAX_ERROR] + "..."
 
 
-def merged(findings: Sequence[Finding]) -> Finding:
+def merge(findings: Sequence[Finding]) -> Finding:
     """One finding with the worst status. It lists the problems or, if there are none, what passed."""
     ordered = sorted(findings, key=lambda finding: _SEVERITY.index(finding.status))
     shown = [finding for finding in ordered if finding.status in ("fail", "warn")] or findings
     return Finding(
         ordered[0].status,
-        "\n".join(dict.fromkeys(finding.summary for finding in shown)),
-        tuple(dict.fromkeys(name for finding in shown for name in finding.packages)),
-        "\n".join(dict.fromkeys(finding.fix for finding in shown if finding.fix)),
-        tuple(dict.fromkeys(name for finding in shown for name in finding.missing)),
-        tuple(dict.fromkeys(name for finding in shown for name in finding.apt)),
-        tuple(dict.fromkeys(name for finding in shown for name in finding.surplus)),
+        "\n".join(unique(finding.summary for finding in shown)),
+        unique(name for finding in shown for name in finding.packages),
+        "\n".join(unique(finding.fix for finding in shown if finding.fix)),
+        unique(name for finding in shown for name in finding.missing),
+        unique(name for finding in shown for name in finding.apt),
+        unique(name for finding in shown for name in finding.surplus),
     )
+
+
+def jax_with_extra(exam: Exam) -> str:
+    return f"jax[{exam.device}]" if exam.accelerator.has_plugin else "jax"
 
 
 def stack_fix(exam: Exam, *, again: bool = False) -> str:
     """The command that installs what the installed jax asks for on this device."""
-    extra = f"[{exam.device}]" if exam.accelerator.has_plugin else ""
     jax = exam.installed.get("jax")
-    wanted = jax.pin.replace("jax", f"jax{extra}") if jax else f"jax{extra}"
+    wanted = jax_with_extra(exam) + (f"=={jax.version}" if jax and jax.version else "")
     return exam.installed.install_command(wanted, *(["--force-reinstall"] if again else []))
 
 
@@ -91,18 +98,17 @@ def jaxlib_name(exam: Exam) -> str:
     return exam.installed.describe("jaxlib") or "jaxlib"
 
 
-def rival_plugins(exam: Exam) -> Finding:
+def two_plugins(exam: Exam) -> Finding:
     plugins = exam.installed.cuda_plugins
     kept = exam.device if exam.device in plugins else next(iter(plugins), "")
     extra = [package for device in plugins if device != kept for package in plugins[device]]
     if not extra:
         cause = "two plugins for one platform were installed, and jax can register only one"
-        return Finding(
-            "fail", cause, fix="keep one jax-cudaNN-plugin and its jax-cudaNN-pjrt, and uninstall the rest"
-        )
+        fix = "keep one jax-cudaNN-plugin and its jax-cudaNN-pjrt, and uninstall the rest"
+        return Finding("fail", cause, fix=fix)
     return Finding(
         "fail",
-        f"the {listed(plugins)} plugins are both installed; jax registers whichever it meets first, and "
+        f"the {list_all(plugins)} plugins are both installed; jax registers whichever it meets first, and "
         "only logs that the other failed",
         names(extra if exam.options.device else extra + plugins[kept]),
         exam.installed.uninstall_command(*names(extra)),

@@ -1,15 +1,14 @@
-"""`jax-doctor versions` and `chips`: what is installed, and what it supports."""
+"""`jax-doctor versions`: what is installed, and what it supports."""
 
 from __future__ import annotations
 
 import platform
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
-from jax_doctor.accelerators.base import pjrt_library
+from jax_doctor.accelerators import pjrt_library
 from jax_doctor.children import Step
-from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import brief
+from jax_doctor.exam import Exam, Mode
+from jax_doctor.findings import shorten
 from jax_doctor.packages import Package
 
 
@@ -32,9 +31,6 @@ class Inventory:
     """The oldest and the newest version that jaxlib writes."""
     plugins: list[Plugin]
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
     def table(self) -> str:
         rows = {"python": self.python, "device": self.device, **self.packages}
         if self.stablehlo and "jaxlib" in rows:
@@ -50,34 +46,23 @@ class Inventory:
         return "\n".join(f"{name:<{width}}  {text}" for name, text in rows.items())
 
 
-@dataclass(frozen=True)
-class Chips:
-    tpu: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def table(self) -> str:
-        return f"tpu  {', '.join(self.tpu)}"
-
-
 def take_inventory(exam: Exam) -> Inventory:
     installed = exam.installed
     # The accelerator's own library may be one that a variable names.
     libraries = [
-        (package, exam.accelerator.library() if [package] == exam.plugin else pjrt_library(package))
+        (package, exam.accelerator.library() if [package] == list(exam.plugin) else pjrt_library(package))
         for package in installed.plugins
     ]
     return Inventory(
         platform.python_version(),
         exam.device,
         {package.name: package.version for package in installed.core},
-        exam.run(Setting.CPU, Step("jax_internals.stablehlo_range"))[0].value,
-        [_plugin(exam, package, library) for package, library in libraries if library],
+        exam.run(Mode.CPU, Step("jax_internals.stablehlo_range"))[0].value,
+        [_query_plugin(exam, package, library) for package, library in libraries if library],
     )
 
 
-def _plugin(exam: Exam, package: Package, library: str) -> Plugin:
+def _query_plugin(exam: Exam, package: Package, library: str) -> Plugin:
     outcomes = exam.ask_plugin(Step("pjrt.api_version", (library,)), Step("pjrt.stablehlo_range", (library,)))
     stablehlo = outcomes[1].value if outcomes[0].ok else None
-    return Plugin(package.name, package.version, outcomes[0].value, stablehlo, brief(outcomes[-1].error))
+    return Plugin(package.name, package.version, outcomes[0].value, stablehlo, shorten(outcomes[-1].error))

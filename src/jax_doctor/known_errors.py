@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jax_doctor.exam import Exam
-from jax_doctor.findings import Finding, brief, jaxlib_name, names, plugin_fault, rival_plugins, stack_fix
+from jax_doctor.findings import Finding, jaxlib_name, names, plugin_fault, shorten, stack_fix, two_plugins
 
-DRIVER_SERIES = {"cuda12": 525, "cuda13": 580}
+_DRIVER_SERIES = {"cuda12": 525, "cuda13": 580}
 HOSTNAME_FIX = 'echo "127.0.0.1 $(hostname)" >> /etc/hosts'
 SHM_FIX = "docker run --shm-size=2g ...  # in Kubernetes, mount an emptyDir with medium: Memory at /dev/shm"
 METADATA_ORDER_FIX = (
@@ -39,12 +39,16 @@ def _rejected_option(exam: Exam, text: str) -> Finding:
     return plugin_fault(exam, f"rejects the option `{text.split()[-1]}` that {jaxlib_name(exam)} sends")
 
 
+def _plugin_error(cause: str) -> Callable[[Exam, str], Finding]:
+    return lambda exam, text: plugin_fault(exam, f"{cause}: {shorten(text)}")
+
+
 def _plugin_mismatch(exam: Exam, text: str) -> Finding:
-    return plugin_fault(exam, f"does not fit {jaxlib_name(exam)}: {brief(text)}")
+    return plugin_fault(exam, f"does not fit {jaxlib_name(exam)}: {shorten(text)}")
 
 
 def _cuda_library(exam: Exam, text: str) -> Finding:
-    summary = f"a CUDA library or tool is missing, too old, or shadowed by another copy: {brief(text)}"
+    summary = f"a CUDA library or tool is missing, too old, or shadowed by another copy: {shorten(text)}"
     # The wheel of the library that the error names is a likelier culprit than the plugin.
     library = re.search(r"cu(?:blas|dnn|fft|solver|sparse)", text.lower())
     wheels = [name for name in names(exam.installed.nvidia) if library and library[0] in name]
@@ -59,44 +63,43 @@ def _unloadable(cause: str, fix: str) -> Callable[[Exam, str], Finding]:
 
     def explain(exam: Exam, text: str) -> Finding:
         owners = [owner for file in re.findall(r"/[^\s:()]+", text) if (owner := exam.installed.owner(file))]
-        return Finding("fail", f"{cause}: {brief(text)}", names(owners), fix)
+        return Finding("fail", f"{cause}: {shorten(text)}", names(owners), fix)
 
     return explain
 
 
 def _old_tensorflow(exam: Exam, text: str) -> Finding:
     found = names(exam.installed.present("tensorflow", "tensorflow-cpu", "tf-nightly")) or ("tensorflow",)
-    summary = f"TensorFlow is too old to run what this jax exports: {brief(text)}"
+    summary = f"TensorFlow is too old to run what this jax exports: {shorten(text)}"
     return Finding("fail", summary, found, exam.installed.install_command("--upgrade", found[0]))
 
 
 def old_driver(exam: Exam, text: str) -> Finding:
-    series = DRIVER_SERIES.get(exam.device)
+    series = _DRIVER_SERIES.get(exam.device)
     fix = "install a newer NVIDIA driver" + (f", of series {series} or later" if series else "")
     if exam.device == "cuda13":
         fix += ", or use a cuda12 stack"
-    return Finding(
-        "fail", f"the NVIDIA driver is too old for this stack: {brief(text)}", names(exam.plugin), fix
-    )
+    summary = f"the NVIDIA driver is too old for this stack: {shorten(text)}"
+    return Finding("fail", summary, names(exam.plugin), fix)
 
 
 def driver_refusal(exam: Exam, text: str) -> Finding:
     fix = next((fix for error, fix in _DRIVER_FIXES.items() if error in text), "nvidia-smi  # on that host")
-    return Finding("fail", f"the NVIDIA driver gives this process no GPU: {brief(text)}", fix=fix)
+    return Finding("fail", f"the NVIDIA driver gives this process no GPU: {shorten(text)}", fix=fix)
 
 
 def _fell_back(exam: Exam, text: str) -> Finding:
-    summary = f"jax could not use the accelerator: {brief(text)}"
+    summary = f"jax could not use the accelerator: {shorten(text)}"
     return Finding("fail", summary, names(exam.plugin), "jax-doctor --require-device  # on that machine")
 
 
-def _simple(name: str, pattern: str, cause: str, fix: str, *packages: str) -> KnownError:
+def _advice(name: str, pattern: str, cause: str, fix: str, *packages: str) -> KnownError:
     return KnownError(
-        name, pattern, lambda _, text: Finding("fail", f"{cause}: {brief(text)}", packages, fix)
+        name, pattern, lambda _, text: Finding("fail", f"{cause}: {shorten(text)}", packages, fix)
     )
 
 
-WAITING_FOR_SLICE = _simple(
+WAITING_FOR_SLICE = _advice(
     "tpu-slice",
     r"TPU backend initialization is taking more than.*",
     "a TPU client waits for every host of its slice",
@@ -126,20 +129,19 @@ PLUGIN_MISMATCHES = (
     ),
 )
 TWO_PLUGINS = KnownError(
-    "two-plugins", r"PJRT_Api already exists for device type", lambda exam, _: rival_plugins(exam)
-)
-CUDA_TOOLS = KnownError(
-    "cuda-tools",
-    r"(?:Couldn't find a suitable version of|Couldn't invoke|Failed to launch) (?:ptxas|nvlink).*"
-    r"|No PTX compilation provider is available.*|libdevice not found.*"
-    r"|ptxas.*(?:Unsupported \.version|too old).*",
-    _cuda_library,
+    "two-plugins", r"PJRT_Api already exists for device type", lambda exam, _: two_plugins(exam)
 )
 
 KNOWN_ERRORS = (
     *PLUGIN_MISMATCHES,
     TWO_PLUGINS,
-    CUDA_TOOLS,
+    KnownError(
+        "cuda-tools",
+        r"(?:Couldn't find a suitable version of|Couldn't invoke|Failed to launch) (?:ptxas|nvlink).*"
+        r"|No PTX compilation provider is available.*|libdevice not found.*"
+        r"|ptxas.*(?:Unsupported \.version|too old).*",
+        _cuda_library,
+    ),
     KnownError(
         "cuda-libraries",
         r"Outdated \w+ installation found|Unable to load cu\w+\. Is it installed\?"
@@ -160,16 +162,14 @@ KNOWN_ERRORS = (
         "plugin-kernels",
         r"No (?:FFI handler registered for|registered implementation for (?:untyped )?custom call to) "
         r".*(?:CUDA|cuda|gpu).*",
-        lambda exam, text: plugin_fault(
-            exam, f"is missing or does not match jaxlib, so its kernels are absent: {brief(text)}"
-        ),
+        _plugin_error("is missing or does not match jaxlib, so its kernels are absent"),
     ),
     KnownError(
         "plugin-initialize",
         r"Jax plugin configuration error.*",
-        lambda exam, text: plugin_fault(exam, f"did not start, and jax carried on without it: {brief(text)}"),
+        _plugin_error("did not start, and jax carried on without it"),
     ),
-    _simple(
+    _advice(
         "tpu-in-use",
         r"TPU is already in use by.*|libtpu multi-process lockfile|open\(/dev/(?:vfio|accel).*resource busy",
         "another process holds the TPU",
@@ -182,20 +182,20 @@ KNOWN_ERRORS = (
         r"|Unable to initialize backend '(?:cuda|tpu)'.*|No visible GPU devices",
         _fell_back,
     ),
-    _simple(
+    _advice(
         "xla-flags",
         r"Unknown flags? in XLA_FLAGS.*",
         "XLA stops at a flag that this jaxlib does not know",
         "remove that flag from XLA_FLAGS",
     ),
-    _simple(
+    _advice(
         "avx",
         r"built using AVX instructions",
         "jaxlib needs AVX, which this CPU or emulator lacks",
         "run on an x86-64 host with AVX",
         "jaxlib",
     ),
-    _simple(
+    _advice(
         "metadata-order",
         r"Mismatch custom node data",
         "two trees differ in their static data; flax 0.11.1 and 0.11.2 also say so when only the "
@@ -203,32 +203,32 @@ KNOWN_ERRORS = (
         METADATA_ORDER_FIX,
         "flax",
     ),
-    _simple(
+    _advice(
         "multi-host-placement",
         r"device_put's second argument must be a Device or a Sharding which represents addressable devices",
         "an array committed to one process's device was put on a sharding that spans processes",
         "use jax.make_array_from_process_local_data, or create it under jax.jit(out_shardings=...)",
     ),
-    _simple(
+    _advice(
         "out-of-memory",
         r"RESOURCE_EXHAUSTED.*",
         "the program needs more memory than a device has free, and that changes between jax releases",
         "shard further, shrink the batch or rematerialise; to measure without the device: "
         "jax-doctor memory --target TARGET --step FILE:FUNCTION",
     ),
-    _simple(
+    _advice(
         "allocator",
         r"Attempt to free invalid pointer",
         "tcmalloc, usually preloaded, was asked to free another allocator's memory",
         "unset LD_PRELOAD",
     ),
-    _simple(
+    _advice(
         "shared-memory",
         r"Bus error|died of SIGBUS|(?:shared memory|/dev/shm|/psm_).*No space left on device",
         "the usual cause is a full /dev/shm",
         SHM_FIX,
     ),
-    _simple("hostname", r"Unable to find address for.*", "gloo needs the hostname to resolve", HOSTNAME_FIX),
+    _advice("hostname", r"Unable to find address for.*", "gloo needs the hostname to resolve", HOSTNAME_FIX),
     KnownError(
         "executable-stack",
         r"/[\w./+-]{1,300}: cannot enable executable stack.*|cannot enable executable stack.*",
@@ -258,19 +258,19 @@ KNOWN_ERRORS = (
         r"XlaCallModule(?:Op with version \d+ is not supported| from your TensorFlow installation).*",
         _old_tensorflow,
     ),
-    _simple(
+    _advice(
         "gpu-architecture",
         r"no kernel image is available for execution.*|ptxas.* not defined for option 'gpu-name'",
         "this jax or its CUDA was not built for this GPU",
         "use a newer jax for a new GPU, or a cuda12 stack for an old one",
     ),
-    _simple(
+    _advice(
         "nccl",
         r"NCCL operation .* failed.*",
         "NCCL failed, often for lack of shared memory or of a route between the hosts",
         "jax-doctor --only shared-memory --only rdma  # then run the job with NCCL_DEBUG=INFO",
     ),
-    _simple(
+    _advice(
         "coordinator",
         r"DEADLINE_EXCEEDED: Barrier timed out.*|CoordinationService/RegisterTask.*",
         "a process did not reach the others in time",

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from jax_doctor.checks.training import compile_for, compile_trouble
+from jax_doctor.checks.training import compile_for, diagnose_compiling
 from jax_doctor.children import StepResult
-from jax_doctor.exam import CPU_DEVICES, Exam, UsageError
-from jax_doctor.findings import Finding, brief
+from jax_doctor.exam import CPU_DEVICES, Exam
+from jax_doctor.findings import Finding, shorten
+from jax_doctor.options import UsageError
 from jax_doctor.results import Status
 from jax_doctor.targets import Target
 
@@ -33,18 +33,14 @@ class Memory:
     temporary_bytes: int | None = None
     peak_bytes: int | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
     def table(self) -> str:
         sizes = {name: getattr(self, f"{name}_bytes") for name in _SIZES}
-        lines = [f"{name:<10} {_size(size):>12}" for name, size in sizes.items() if size is not None]
-        return "\n".join(
-            [f"{self.step} on {self.target}, per device", *lines, f"{self.status}: {self.summary}"]
-        )
+        lines = [f"{name:<10} {_format_size(size):>12}" for name, size in sizes.items() if size is not None]
+        title = f"{self.step} on {self.target}, per device"
+        return "\n".join([title, *lines, f"{self.status}: {self.summary}"])
 
 
-def _size(size: int) -> str:
+def _format_size(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, 4)
     return f"{size / 1024**power:.1f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
@@ -57,13 +53,12 @@ def measure(exam: Exam, target: Target, step: str | None) -> Memory:
         if compiled.ok:
             return _judge(memory, target, compiled.value)
         if "RESOURCE_EXHAUSTED" in compiled.error:  # The TPU compiler refuses what does not fit.
-            return replace(
-                memory, status="fail", fits=False, summary=f"does not fit: {brief(compiled.error)}"
-            )
+            summary = f"does not fit: {shorten(compiled.error)}"
+            return replace(memory, status="fail", fits=False, summary=summary)
         if compiled.died or compiled.error.startswith(("XlaRuntimeError", "JaxRuntimeError")):
-            compiled = compile_trouble(exam, target, compiled)
+            compiled = diagnose_compiling(exam, target, compiled)
         else:
-            compiled = Finding("fail", f"the step is at fault: {brief(compiled.error)}")
+            compiled = Finding("fail", f"the step is at fault: {shorten(compiled.error)}")
     return replace(memory, status=compiled.status, summary=compiled.summary)
 
 
@@ -84,7 +79,7 @@ def _judge(memory: Memory, target: Target, sizes: dict[str, int]) -> Memory:
     # XLA's own peak figure leaves out temporaries in some releases, so it cannot compare two of them.
     peak = sizes["argument"] + sizes["output"] - sizes["alias"] + sizes["temp"]
     share = peak / memory.capacity_bytes
-    need = f"{_size(peak)} is {share:.0%} of a device"
+    need = f"{_format_size(peak)} is {share:.0%} of a device"
     status: Status = "fail" if share > 1 else "warn" if share > target.usable else "pass"
     summaries = {
         "pass": f"fits: {need}",

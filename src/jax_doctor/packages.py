@@ -22,9 +22,7 @@ _LARGE_EXTRA = 10
 
 
 @dataclass(frozen=True)
-class Recorded:
-    """One line of a RECORD file."""
-
+class RecordEntry:
     path: str
     digest: str
     size: str
@@ -49,10 +47,10 @@ class Package:
         return Path(str(self.distribution.locate_file("")))
 
     @cached_property
-    def files(self) -> tuple[Recorded, ...]:
+    def files(self) -> tuple[RecordEntry, ...]:
         # Distribution.files hides missing files from Python 3.12 on, and those matter here.
         rows = csv.reader((self.distribution.read_text("RECORD") or "").splitlines())
-        return tuple(Recorded(*row) for row in rows if len(row) == 3)
+        return tuple(RecordEntry(*row) for row in rows if len(row) == 3)
 
     @cached_property
     def paths(self) -> frozenset[str]:
@@ -74,13 +72,13 @@ class Package:
 @dataclass(frozen=True)
 class Installed:
     by_name: Mapping[str, Package]
-    leftovers: tuple[Package, ...] = ()
+    duplicates: tuple[Package, ...] = ()
     """Second copies of a package's metadata in the same folder."""
 
     @classmethod
     def read(cls, folders: list[str]) -> Installed:
         by_name: dict[str, Package] = {}
-        leftovers = []
+        duplicates = []
         for distribution in metadata.distributions(path=folders):
             fields = distribution.metadata
             if not fields or "Name" not in fields or "Version" not in fields:
@@ -90,8 +88,8 @@ class Installed:
             package = Package(canonical(fields["Name"]), fields["Version"], requirements, distribution)
             first = by_name.setdefault(package.name, package)
             if first.version != package.version and first.root == package.root:
-                leftovers.append(package)
-        return cls(dict(sorted(by_name.items())), tuple(leftovers))
+                duplicates.append(package)
+        return cls(dict(sorted(by_name.items())), tuple(duplicates))
 
     def get(self, name: str) -> Package | None:
         return self.by_name.get(name)
@@ -207,12 +205,15 @@ class Installed:
                 return package
         return None
 
+    def module_owner(self, module: str) -> Package | None:
+        path = module.replace(".", "/")
+        return self.owner(f"{path}/__init__.py") or self.owner(f"{path}.py")
+
     def provider(self, module: str) -> Package | None:
         """The package that holds a module, or the nearest parent of it."""
         parts = module.split(".")
         for length in range(len(parts), 0, -1):
-            path = "/".join(parts[:length])
-            if package := self.owner(f"{path}/__init__.py") or self.owner(f"{path}.py"):
+            if package := self.module_owner(".".join(parts[:length])):
                 return package
         return self.get(canonical(parts[0]))
 
@@ -228,7 +229,7 @@ class Installed:
     def apt_command(self, *names: str) -> str:
         return shlex.join(["apt-get", "install", "-y", *names])
 
-    def advised(self, result: Result) -> Result:
+    def add_advice(self, result: Result) -> Result:
         """The result, with any advice that holds for every fault in this kind of environment."""
         return result
 

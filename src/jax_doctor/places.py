@@ -25,13 +25,13 @@ def in_image() -> bool:
     return sys.prefix == _IMAGE_VENV and (IMAGE_FILES / "manifest.json").exists()
 
 
-def here() -> Installed:
+def read_installed() -> Installed:
     """This interpreter's packages."""
     installed = Installed.read(sys.path)
     if not in_image():
         return installed
     stack = json.loads((IMAGE_FILES / "manifest.json").read_bytes())["stack"]
-    return InImage(installed.by_name, installed.leftovers, stack)
+    return InImage(installed.by_name, installed.duplicates, stack)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class InImage(Installed):
             return _edit("packages", changes)
         return "in stacks.yaml, remove any pin or `exclude` of jax's own packages, or choose another jax"
 
-    def advised(self, result: Result) -> Result:
+    def add_advice(self, result: Result) -> Result:
         if result.status not in ("fail", "warn") or not (result.packages or result.missing or result.apt):
             return result
         search = f"jaxstack fix {self.stack}  # on the host: finds a change that passes the checks"
@@ -73,7 +73,7 @@ class InLog(Installed):
     """The packages that a log names. A version that it does not give is empty."""
 
     @classmethod
-    def of(cls, versions: Mapping[str, str], frames: Iterable[str]) -> InLog:
+    def from_log(cls, versions: Mapping[str, str], frames: Iterable[str]) -> InLog:
         known = {**dict.fromkeys(filter(None, map(_package_of, frames)), ""), **versions}
         nowhere = metadata.Distribution.at("/nonexistent")
         return cls({name: Package(name, known[name], (), nowhere) for name in sorted(known)})
@@ -85,10 +85,8 @@ class InLog(Installed):
         return self.get(python_package(module).name)
 
     def _pip(self, verb: str, *arguments: str) -> str:
-        unpinned = [
-            each for each in arguments if _SET_BY_THE_STACK.match(each) and not re.search(r"=\d", each)
-        ]
-        wanted = [argument for argument in arguments if argument not in unpinned]
+        # Without a version, pip would pick some other jax than the job's.
+        wanted = [each for each in arguments if not _SET_BY_THE_STACK.match(each) or re.search(r"=\d", each)]
         if verb == "install" and all(argument.startswith("-") for argument in wanted):
             return "jax-doctor  # in the job's environment, as this log does not give its versions"
         command = shlex.join(["pip", verb, *(wanted if verb == "install" else arguments)])

@@ -93,12 +93,12 @@ def _has_prefix(version: _Version, prefix: str) -> bool:
     return (version.epoch, found) == (wanted.epoch, numbers)
 
 
-def _holds(version: str, symbol: str, bound: str) -> bool:
+def _satisfies(version: str, symbol: str, bound: str) -> bool:
     (found, local), (limit, wanted_local) = _parse(version), _parse(bound)
     if symbol == "===":
         return version.lower() == bound.lower()
     if symbol == "!=":
-        return not _holds(version, "==", bound)
+        return not _satisfies(version, "==", bound)
     if symbol == "~=":
         series = re.match(r"v?[\d!.]*(?=\.\d)|", bound)
         return found >= limit and bool(series and _has_prefix(found, series[0]))
@@ -106,7 +106,11 @@ def _holds(version: str, symbol: str, bound: str) -> bool:
         return _has_prefix(found, bound[:-2])
     if symbol == "==":
         return found == limit and wanted_local in ([], local)
-    # <V excludes V's own pre-releases, and >V its post-releases, unless V is itself of that kind.
+    return _is_ordered(found, symbol, limit)
+
+
+def _is_ordered(found: _Version, symbol: str, limit: _Version) -> bool:
+    """<V excludes V's own pre-releases, and >V its post-releases, unless V is itself of that kind."""
     if symbol == "<" and limit.phase == "z" and limit.dev == math.inf:
         limit = limit._replace(phase="" if limit.post < 0 else "z", dev=0)
     if symbol == ">" and limit.post < 0 and limit.dev == math.inf:
@@ -135,7 +139,7 @@ class Requirement:
         return self.name + self.specifier
 
     def allows(self, version: str) -> bool:
-        return all(_holds(version, symbol, bound) for symbol, bound in _CLAUSE.findall(self.specifier))
+        return all(_satisfies(version, symbol, bound) for symbol, bound in _CLAUSE.findall(self.specifier))
 
     def applies(self, extra: str = "") -> bool:
         """Whether the marker holds for this interpreter. One that cannot be read does not."""
@@ -166,5 +170,5 @@ def _evaluate(node: ast.expr, extra: str) -> Any:
         return (left in right) == isinstance(comparison, ast.In)
     symbol = _SYMBOLS[type(comparison)]
     if left[:1].isdigit() and right[:1].isdigit():
-        return _holds(left, symbol, right)
+        return _satisfies(left, symbol, right)
     return _OPERATORS[symbol](canonical(left), canonical(right))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from textwrap import TextWrapper
 from typing import Any, Literal
 
 Status = Literal["pass", "warn", "fail", "unverified"]
 STATUSES: tuple[Status, ...] = ("pass", "warn", "fail", "unverified")
-_REMEDIES = ("missing", "apt", "surplus")
+_LISTS = ("packages", "missing", "apt", "surplus")
+_OMITTED_IF_EMPTY = ("missing", "apt", "surplus", "unaffected")
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,14 @@ class Result:
             raise ValueError(f"{self.name}: status {self.status!r} is not one of {', '.join(STATUSES)}")
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {
-            key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()
-        }
-        return {key: value for key, value in fields.items() if value or key not in (*_REMEDIES, "unaffected")}
+        fields = {**vars(self), **{key: list(getattr(self, key)) for key in _LISTS}}
+        return {key: value for key, value in fields.items() if value or key not in _OMITTED_IF_EMPTY}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Result:
-        lists: dict[str, Any] = {key: tuple(data.get(key, ())) for key in ("packages", *_REMEDIES)}
-        unaffected = bool(data.get("unaffected"))
-        return cls(
-            data["name"], data["status"], data["summary"], fix=data["fix"], unaffected=unaffected, **lists
-        )
+        texts = {key: data[key] for key in ("name", "status", "summary", "fix")}
+        lists: dict[str, Any] = {key: tuple(data.get(key, ())) for key in _LISTS}
+        return cls(**texts, **lists, unaffected=bool(data.get("unaffected")))
 
 
 @dataclass(frozen=True)
@@ -72,13 +69,8 @@ class Report:
         for check in self.checks:
             status = "FAIL" if check.status == "fail" else check.status
             head = f"{status:<10}  {check.name:<{name_width}}  "
-            body = [
-                wrapped
-                for line in check.summary.splitlines()
-                for wrapped in textwrap.wrap(
-                    line, max(width - len(head), 40), break_long_words=False, break_on_hyphens=False
-                )
-            ]
+            wrapper = TextWrapper(max(width - len(head), 40), break_long_words=False, break_on_hyphens=False)
+            body = [part for line in check.summary.splitlines() for part in wrapper.wrap(line)]
             if check.packages:
                 body.append(f"culprits: {', '.join(check.packages)}")
             # A fix is never wrapped, so that it can be pasted into a shell.

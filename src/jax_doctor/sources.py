@@ -15,8 +15,8 @@ _GUARD_WORDS = re.compile(r"hasattr|getattr|version|signature|TYPE_CHECKING|find
 _CAUGHT = re.compile(r"AttributeError|ImportError|ModuleNotFoundError|TypeError|\b(?:Base)?Exception")
 _MAGIC = re.compile(r"^(\s*)(?:\w+\s*=\s*)?[%!](?!=).*", re.MULTILINE)
 _FOREIGN_CELL = re.compile(r"\s*%%(?!time|capture)")
-_Comprehension = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_Function = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_CHANGES_CONTEXT = (ast.stmt, ast.IfExp, ast.BoolOp, ast.Lambda, ast.arg, ast.Module, ast.ExceptHandler)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def is_test(path: PurePath) -> bool:
     return any(_TEST.fullmatch(part) for part in (*path.parent.parts, path.stem))
 
 
-def uses(path: Path, roots: Container[str] = JAX, skipped: list[str] | None = None) -> list[Use]:
+def find_uses(path: Path, roots: Container[str] = JAX, skipped: list[str] | None = None) -> list[Use]:
     """A file's unguarded uses of these top-level modules. Cells that cannot be parsed are added to `skipped`.
 
     Raises OSError, SyntaxError or ValueError if the file cannot be read.
@@ -103,11 +103,8 @@ class _Finder(ast.NodeVisitor):
 
     def _note(self, node: ast.expr | ast.stmt, name: str, keywords: tuple[str, ...] = ()) -> None:
         if not self._guarded and name not in self._patched:
-            place, context = (
-                f"{self._prefix}{node.lineno}",
-                (self._conditional, self._within, self._depth == 1),
-            )
-            self.found.append(Use(place, name, keywords, False, *context))
+            place, in_function = f"{self._prefix}{node.lineno}", self._depth == 1
+            self.found.append(Use(place, name, keywords, False, self._conditional, self._within, in_function))
 
     def _dotted(self, node: ast.expr) -> str | None:
         if isinstance(node, ast.Attribute):
@@ -134,49 +131,47 @@ class _Finder(ast.NodeVisitor):
             return isinstance(node.body[-1], ast.Return) and _catches(node)
         return isinstance(node.body[-1], (ast.Return, ast.Continue)) and self._is_guard(node.test)
 
+    def visit_ListComp(self, node: ast.AST) -> None:
+        # Its variables hide imported names, so the `for` clauses, which come last in the tree, go first.
+        children = sorted(ast.iter_child_nodes(node), key=lambda child: type(child) is not ast.comprehension)
+        aliases, self._aliases = self._aliases, dict(self._aliases)
+        self._visit_all(children, False)
+        self._aliases = aliases
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
+
     def generic_visit(self, node: ast.AST) -> None:
         children = list(ast.iter_child_nodes(node))
-        if isinstance(
-            node, _Comprehension
-        ):  # Its variables hide imported names, and are bound last in the tree.
-            aliases, self._aliases = self._aliases, dict(self._aliases)
-            self._visit_all(sorted(children, key=lambda child: type(child) is not ast.comprehension), False)
-            self._aliases = aliases
-            return
-        if not isinstance(
-            node, (ast.stmt, ast.IfExp, ast.BoolOp, ast.Lambda, ast.arg, ast.Module, ast.ExceptHandler)
-        ):
+        if not isinstance(node, _CHANGES_CONTEXT):
             for child in children:
                 self.visit(child)
             return
-        guarded = False
-        if isinstance(node, (ast.If, ast.IfExp)):
-            guarded = self._is_guard(node.test)
-        elif isinstance(node, ast.BoolOp):
-            guarded = self._is_guard(node)
-        elif isinstance(node, ast.With):
-            guarded = any(re.search(r"suppress|[Rr]aises", _words(item)) for item in node.items)
         if self._lazy_annotations or (self._depth and isinstance(node, ast.AnnAssign)):
             hints = (getattr(node, "annotation", None), getattr(node, "returns", None))
             children = [child for child in children if child not in hints]
         outer = self._aliases, self._conditional, self._depth, self._within
         self._conditional |= isinstance(node, (ast.If, ast.IfExp, ast.BoolOp, ast.ExceptHandler))
         self._within = self._within or getattr(node, "name", None) or ""
-        if isinstance(node, _Function):
-            hidden = {argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
+        if isinstance(node, _FUNCTIONS):
+            hidden = _parameters(node.args)
             self._aliases = {name: target for name, target in self._aliases.items() if name not in hidden}
             self._depth += 1 if self._within == getattr(node, "name", None) else 2
-        self._visit_all(children, guarded)
+        self._visit_all(children, self._guards_its_body(node))
         self._aliases, self._conditional, self._depth, self._within = outer
         self._aliases.pop(getattr(node, "name", ""), None)  # A function or class of an imported name.
+
+    def _guards_its_body(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.With):
+            return any(re.search(r"suppress|[Rr]aises", _words(item)) for item in node.items)
+        if isinstance(node, (ast.If, ast.IfExp)):
+            return self._is_guard(node.test)
+        return isinstance(node, ast.BoolOp) and self._is_guard(node)
 
     def visit_Try(self, node: ast.Try) -> None:
         if guarded := _catches(node):
             # `except ImportError: HAS_X = False` makes a flag too.
-            assigned = [
-                part for handler in node.handlers for part in ast.walk(handler) if isinstance(part, ast.Name)
-            ]
-            self._flags.update(name.id for name in assigned if isinstance(name.ctx, ast.Store))
+            names = [part for each in node.handlers for part in ast.walk(each) if isinstance(part, ast.Name)]
+            self._flags.update(name.id for name in names if isinstance(name.ctx, ast.Store))
             if not self._guarded and not any(map(_has_fallback, node.handlers)):
                 self._note_swallowed(node.body)
         self._visit_all([*node.body, *node.handlers, *node.orelse], guarded)
@@ -242,6 +237,10 @@ class _Finder(ast.NodeVisitor):
 
 _LEAVES = {ast.Constant, ast.Load, ast.Store, *ast.operator.__subclasses__(), *ast.cmpop.__subclasses__()}
 _VISITORS = {getattr(ast, name[6:]): method for name, method in vars(_Finder).items() if name[:6] == "visit_"}
+
+
+def _parameters(arguments: ast.arguments) -> set[str]:
+    return {node.arg for node in ast.walk(arguments) if isinstance(node, ast.arg)}
 
 
 def _words(node: ast.AST) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from jax_doctor.children import Step, StepResult
-from jax_doctor.exam import Exam, Setting
+from jax_doctor.exam import Exam, Mode
 from jax_doctor.packages import Installed, Package
 from jax_doctor.providers import python_package
 from jax_doctor.requirements import canonical
@@ -15,8 +16,10 @@ from jax_doctor.sources import is_test
 # Importing these is no part of using a library, and may run a program.
 _NOT_LIBRARY = {"benchmarks", "bin", "doc", "docs", "example", "examples", "scripts", "setup", "tools"}
 _NOT_LIBRARY |= {"conftest", "contrib", "experimental", "google", "internal", "test", "testing", "tests"}
+# A top-level file that begins with `lib` is a plain shared library, unless it is Python source.
+_MODULE_FILE = re.compile(r"(.+)/__init__\.py|(?!lib(?![^.]*\.py$))([^./]+)\.(?:[^/]*\.)?(?:py|so)")
 _TOOLS = {"jaxstack", "pip", "setuptools", "uv", "wheel"}
-MAX_OTHERS = 40
+MAX_UNRELATED = 40
 """With more top-level packages than this, as on Colab, only those built on jax are imported."""
 
 
@@ -33,77 +36,77 @@ class Sweep:
     links: StepResult
 
 
+def _public_modules(package: Package) -> set[str]:
+    """Its packages at any depth, and its top-level modules."""
+    found = (match[1] or match[2] for match in filter(None, map(_MODULE_FILE.fullmatch, package.paths)))
+    return {path.replace("/", ".") for path in found if all(map(_is_public, path.split("/")))}
+
+
+def _is_public(name: str) -> bool:
+    return name.isidentifier() and not name.startswith("_") and name not in _NOT_LIBRARY
+
+
 def top_modules(package: Package) -> list[str]:
-    return [module.name for module in _modules(package, subpackages=False) if module.is_top]
-
-
-def _modules(package: Package, *, subpackages: bool) -> list[Module]:
-    """What a user would import: the top level, the nearest subpackage named jax, and perhaps the others."""
-    paths = [path.split("/") for path in package.paths if path.endswith((".py", ".so"))]
-    folders = {tuple(parts[:-1]) for parts in paths if parts[-1] == "__init__.py"}
-    # A compiled module has the interpreter's tag in its name, unlike a plain shared library.
-    files = {(parts[0].partition(".")[0],) for parts in paths if len(parts) == 1 and parts[0][:3] != "lib"}
-    files |= {(parts[0][:-3],) for parts in paths if len(parts) == 1 and parts[0].endswith(".py")}
-    public = {
-        parts
-        for parts in folders | files
-        if parts
-        and all(part.isidentifier() and part[0] != "_" and part not in _NOT_LIBRARY for part in parts)
-    }
-    # A top-level package may lie in a namespace, as orbax.checkpoint does.
-    tops = {parts for parts in public if len(parts) == 1 or (len(parts) == 2 and parts[:1] not in folders)}
+    if not any(path.endswith((".py", ".so")) for path in package.paths):  # An editable install.
+        return sorted(set((package.distribution.read_text("top_level.txt") or "").split()))
+    tops = []
+    for module in sorted(_public_modules(package)):
+        first, *rest = module.split(".")
+        # A top-level package may lie in a namespace, as orbax.checkpoint does.
+        if not rest or (len(rest) == 1 and f"{first}/__init__.py" not in package.paths):
+            tops.append(module)
     # Wheels carry stray folders too; prefer those named like the package.
-    tops = {parts for parts in tops if is_named_like(parts[0], package)} or tops
-    if not paths:  # An editable install records no sources.
-        tops = {(name,) for name in (package.distribution.read_text("top_level.txt") or "").split()}
-    below = {parts for parts in public if subpackages and parts[:-1] in tops}
-    for_jax = sorted((parts for parts in public if parts[-1] == "jax"), key=lambda parts: (len(parts), parts))
-    return [
-        Module(".".join(parts), package, parts in tops) for parts in sorted({*tops, *below, *for_jax[:1]})
-    ]
+    return [module for module in tops if is_named_like(module, package)] or tops
+
+
+def _modules(package: Package, installed: Installed) -> list[Module]:
+    """What a user would import: the top level, its subpackages, and the nearest subpackage named jax."""
+    public, tops = _public_modules(package), top_modules(package)
+    # A package that can do without jax may be huge, so its subpackages are left out.
+    parents = tops if package in installed.dependents else []
+    below = [name for name in public if name.rpartition(".")[0] in parents]
+    for_jax = sorted((name.count("."), name) for name in public if name.rpartition(".")[2] == "jax")
+    chosen = {*tops, *below, *(name for _, name in for_jax[:1])}
+    return [Module(name, package, name in tops) for name in sorted(chosen)]
 
 
 def is_named_like(module: str, package: Package) -> bool:
-    return canonical(module) in package.name or python_package(module).name == package.name
+    top = module.partition(".")[0]
+    return canonical(top) in package.name or python_package(top).name == package.name
 
 
-def others(installed: Installed) -> list[Package]:
+def unrelated_packages(installed: Installed) -> list[Package]:
     """The top-level packages that have nothing to do with jax."""
     known = {*installed.core, *installed.nvidia, *installed.built_on_jax}
     return [package for package in installed.top_level if package not in known and package.name not in _TOOLS]
 
 
-def libraries(installed: Installed) -> list[Package]:
+def packages_to_import(installed: Installed) -> list[Package]:
     """The packages that are imported and read. Of any other, only the modules that these load are read."""
-    unrelated = others(installed)
+    unrelated = unrelated_packages(installed)
     related = [package for package in installed.built_on_jax if package.name not in _TOOLS]
-    return related + (unrelated if len(unrelated) <= MAX_OTHERS else [])
+    return related + (unrelated if len(unrelated) <= MAX_UNRELATED else [])
 
 
-def sweep(exam: Exam) -> Sweep:
+def import_libraries(exam: Exam) -> Sweep:
     installed = exam.installed
-    packages = libraries(installed)
-    # A package that can do without jax may be huge, so its subpackages are left out.
-    modules = [
-        each
-        for package in packages
-        for each in _modules(package, subpackages=package in installed.dependents)
-    ]
+    packages = packages_to_import(installed)
+    modules = [module for package in packages for module in _modules(package, installed)]
     # Top levels come first, as in real use: a subpackage may import only after another library has.
     modules.sort(key=lambda module: not module.is_top)
     sources = tuple(
-        (package.name, str(package.root), tuple(_sources(package)), package in installed.built_on_jax)
+        (str(package.root), tuple(_sources(package)), package in installed.built_on_jax)
         for package in packages
     )
-    wanted = not exam.options.only or "removed-apis" in exam.options.only
-    last = Step("links.check", (sources if wanted else (), wanted))
+    find_stale = not exam.options.only or "removed-apis" in exam.options.only
+    last = Step("links.find_stale", (sources if find_stale else (), find_stale))
     crashed: dict[Module, StepResult] = {}
     while True:
         steps = [Step("imports.attempt", (module.name,)) for module in modules]
         # In a large environment this is the longest probe, so it must not be the last to start.
-        *results, links = exam.run(Setting.CPU, *steps, last, at_once=True)
+        *results, links = exam.run(Mode.CPU, *steps, last, at_once=True)
         if len(results) == len(modules):
-            return Sweep({**dict(zip(modules, map(_attempted, results))), **crashed}, links)
+            return Sweep({**dict(zip(modules, map(_unwrap_error, results))), **crashed}, links)
         crashed[modules.pop(len(results))] = links
 
 
@@ -111,13 +114,13 @@ def _sources(package: Package) -> list[str]:
     return sorted(path for path in package.paths if path.endswith(".py") and not is_test(PurePath(path)))
 
 
-def _attempted(result: StepResult) -> StepResult:
-    error = result.value
-    return (
-        StepResult(error=error["error"], frames=tuple(error["frames"]), log=result.log) if error else result
-    )
+def _unwrap_error(result: StepResult) -> StepResult:
+    """`imports.attempt` returns its error as a value."""
+    if error := result.value:
+        return StepResult(error=error["error"], frames=tuple(error["frames"]), log=result.log)
+    return result
 
 
 def import_alone(exam: Exam, module: str) -> StepResult:
     """Imports a module in a fresh process, where no other library can be the cause of a failure."""
-    return exam.run(Setting.CPU, Step("imports.load", (module,)))[0]
+    return exam.run(Mode.CPU, Step("imports.load", (module,)))[0]

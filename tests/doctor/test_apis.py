@@ -39,7 +39,7 @@ UNGUARDED = [
 @pytest.mark.parametrize(("code", "found"), [(c, False) for c in GUARDED] + [(c, True) for c in UNGUARDED])
 def test_only_unguarded_uses_count(tmp_path, code, found):
     (tmp_path / "a.py").write_text(f"import jax\n{code}\n")
-    assert any(use.name.startswith("jax.old") for use in sources.uses(tmp_path / "a.py")) == found
+    assert any(use.name.startswith("jax.old") for use in sources.find_uses(tmp_path / "a.py")) == found
 
 
 def test_a_scan_gives_file_and_line_for_names_and_keywords(stack, tmp_path):

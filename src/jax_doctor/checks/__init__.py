@@ -6,8 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from jax_doctor.accelerators.base import Accelerator
-from jax_doctor.accelerators.cuda import Cuda, driver
 from jax_doctor.checks import (
     accelerator,
     apis,
@@ -25,6 +23,7 @@ from jax_doctor.checks import (
 )
 from jax_doctor.exam import Exam
 from jax_doctor.findings import Finding
+from jax_doctor.plugins.cuda import cuda_driver
 from jax_doctor.results import Report, Result
 
 
@@ -35,8 +34,9 @@ class Check:
     quick: bool = False
     needs_jax: bool = False
     """When jax itself is broken, this check's failure would only repeat that."""
-    only_for: type[Accelerator] = Accelerator
-    by_running: bool = False
+    only_for: str | None = None
+    """The one platform that it applies to."""
+    only_runs_code: bool = False
     """It learns about the packages' code only by running it, and reads no source file."""
     on_request: bool = False
     """It runs only if `--only` names it."""
@@ -50,21 +50,21 @@ CHECKS = (
     Check("numpy-abi", backend.numpy_abi, quick=True),
     Check("backend-init", backend.backend_init, quick=True),
     Check("pjrt-options", backend.pjrt_options, quick=True),
-    Check("cuda-libraries", cuda.cuda_libraries, only_for=Cuda),
-    Check("ptxas", cuda.ptxas, only_for=Cuda),
-    Check("cuda-driver", driver, quick=True, only_for=Cuda),
-    Check("rdma", rdma.rdma, quick=True, only_for=Cuda),
-    Check("cpu-train-step", training.cpu_train_step, needs_jax=True, by_running=True),
-    Check("sharded-train-step", training.sharded_train_step, needs_jax=True, by_running=True),
-    Check("gradient-accumulation", training.gradient_accumulation, needs_jax=True, by_running=True),
-    Check("multi-process", training.multi_process, needs_jax=True, by_running=True),
-    Check("numerics", numerics.numerics, needs_jax=True, by_running=True),
-    Check("numerics-extra", numerics.numerics_extra, needs_jax=True, by_running=True, on_request=True),
+    Check("cuda-libraries", cuda.cuda_libraries, only_for="cuda"),
+    Check("ptxas", cuda.ptxas, only_for="cuda"),
+    Check("cuda-driver", cuda_driver, quick=True, only_for="cuda"),
+    Check("rdma", rdma.rdma, quick=True, only_for="cuda"),
+    Check("cpu-train-step", training.cpu_train_step, needs_jax=True, only_runs_code=True),
+    Check("sharded-train-step", training.sharded_train_step, needs_jax=True, only_runs_code=True),
+    Check("gradient-accumulation", training.gradient_accumulation, needs_jax=True, only_runs_code=True),
+    Check("multi-process", training.multi_process, needs_jax=True, only_runs_code=True),
+    Check("numerics", numerics.numerics, needs_jax=True, only_runs_code=True),
+    Check("numerics-extra", numerics.numerics_extra, needs_jax=True, only_runs_code=True, on_request=True),
     Check("imports", imports.imports, needs_jax=True),
     Check("shared-libraries", binaries.shared_libraries),
     Check("protobuf", binaries.protobuf),
     *(
-        Check(each.name, each, by_running=isinstance(each, libraries.Exercise))
+        Check(each.name, each, only_runs_code=isinstance(each, libraries.Exercise))
         for each in libraries.EXERCISES
     ),
     Check("removed-apis", apis.removed_apis, needs_jax=True),
@@ -94,18 +94,18 @@ def examine(exam: Exam) -> Report:
 def _run(exam: Exam, check: Check, asked_for: bool) -> Result | None:
     finding = None
     try:
-        if check.needs_jax and not exam.bare_jax().ok:
+        if check.needs_jax and not exam.run_bare_jax().ok:
             finding = backend.JAX_IS_BROKEN
-        elif isinstance(exam.accelerator, check.only_for):
+        elif check.only_for in (None, exam.accelerator.platform):
             finding = check.run(exam)
     except Exception as error:  # One check's crash must not lose the rest of the report.
         finding = Finding("fail", f"the check itself crashed: {type(error).__name__}: {error}")
     if finding is None and asked_for:
         finding = Finding("unverified", "does not apply to this environment")
     met_watched = any(outcome.met_watched for outcome in exam.take_used())
-    unaffected = bool(exam.options.watch) and check.by_running and not met_watched
+    unaffected = bool(exam.options.watch) and check.only_runs_code and not met_watched
     if finding is None:
         return None
-    result = replace(finding.named(check.name), unaffected=unaffected)
+    result = replace(finding.to_result(check.name), unaffected=unaffected)
     # The advice is to run `jaxstack fix`, which sees only the usual checks.
-    return result if check.on_request else exam.installed.advised(result)
+    return result if check.on_request else exam.installed.add_advice(result)

@@ -4,53 +4,32 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from jax_doctor import providers
-from jax_doctor.blame import another_release, diagnose, supply, unmet_first
+from jax_doctor.blame import add_provider, blame_unmet_first, diagnose, other_release_fix
 from jax_doctor.checks.backend import JAX_IS_BROKEN
-from jax_doctor.checks.libraries import works
+from jax_doctor.checks.libraries import passes_its_calls
 from jax_doctor.children import Step
-from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import Finding, brief, listed, merged, names, some
+from jax_doctor.exam import Exam, Mode
+from jax_doctor.findings import Finding, list_all, list_some, merge, names, shorten
 from jax_doctor.packages import Installed, Package
+from jax_doctor.probes.links import Stale
 from jax_doctor.sources import is_test
-from jax_doctor.sweep import sweep
+from jax_doctor.sweep import import_libraries
 
 _SHOWN_PER_PACKAGE = 5
 _MANY_CALLS = 10
 
 
-@dataclass(frozen=True)
-class _Stale:
-    """A use that does not resolve. See `sources.Use` and `probes.names.Problem`."""
-
-    file: str
-    place: str
-    kind: str
-    module: str
-    text: str
-    reached: bool
-    swallowed: bool
-    conditional: bool
-    within: str
-    in_function: bool
-    calls: int
-    """How many places call the function that it is in."""
-    called: bool
-    """Some loaded module names the function or class that it is in."""
-    blocks: bool = False
-    """Most of the package's code cannot be imported because of it."""
-
-
 def removed_apis(exam: Exam) -> Finding:
-    installed, links = exam.installed, sweep(exam).links
+    installed, links = exam.installed, import_libraries(exam).links
     if not links.ok:
-        return Finding("unverified", f"the packages' names could not be resolved: {brief(links.error)}")
-    likely: dict[Package, list[_Stale]] = {}
+        return Finding("unverified", f"the packages' names could not be resolved: {shorten(links.error)}")
+    likely: dict[Package, list[Stale]] = {}
     unlikely: dict[Package, set[str]] = {}
-    for stale in (_Stale(**fields) for fields in links.value["stale"]):
+    for stale in (Stale(**fields) for fields in links.value["stale"]):
         user = installed.owner(stale.file)
         if not user or not _is_mismatch(installed, user, stale):
             continue
@@ -60,13 +39,13 @@ def removed_apis(exam: Exam) -> Finding:
             unlikely.setdefault(user, set()).add(stale.place)
     summary = f"{links.value['uses']} uses of one installed package by another were resolved"
     if unlikely:
-        counts = some([f"{package.name} ({len(places)})" for package, places in unlikely.items()])
+        counts = list_some([f"{package.name} ({len(places)})" for package, places in unlikely.items()])
         summary += f"; some fail only in code that ordinary use does not reach: {counts}"
-    return merged([Finding("pass", summary), *(_stale_in(installed, *item) for item in likely.items())])
+    return merge([Finding("pass", summary), *(_judge(installed, *item) for item in likely.items())])
 
 
-def _is_mismatch(installed: Installed, user: Package, stale: _Stale) -> bool:
-    """Otherwise an optional package is absent, or the fault is within one package."""
+def _is_mismatch(installed: Installed, user: Package, stale: Stale) -> bool:
+    """False if an optional package is absent, or the fault is within one package."""
     if stale.kind != "absent":
         return installed.provider(stale.module) not in (None, user)
     # As with a backport, the requirement may be declared only for older Pythons, and imported on all.
@@ -80,14 +59,14 @@ def _is_mismatch(installed: Installed, user: Package, stale: _Stale) -> bool:
     has_extras = any("extra" in need.marker for need in user.requirements)
     undeclared &= bool(providers.known_python_package(stale.module)) or not has_extras
     needed = declared or undeclared or stale.module == "pkg_resources"
-    return needed and not (stale.swallowed or stale.conditional)
+    return needed and stale.unconditional
 
 
-def _is_reached(exam: Exam, user: Package, stale: _Stale) -> bool:
+def _is_reached(exam: Exam, user: Package, stale: Stale) -> bool:
     """Whether ordinary use of the package is likely to run into it."""
     installed, provider = exam.installed, exam.installed.provider(stale.module)
     # A library's real calls are better evidence than its source.
-    if not stale.reached or (stale.kind != "absent" and works(exam, user)):
+    if not stale.reached or (stale.kind != "absent" and passes_its_calls(exam, user)):
         return False
     if not stale.called and (user not in installed.top_level or stale.within.startswith("_")):
         return False
@@ -99,10 +78,11 @@ def _is_reached(exam: Exam, user: Package, stale: _Stale) -> bool:
     return required and not stale.conditional
 
 
-def _stale_in(installed: Installed, user: Package, found: list[_Stale]) -> Finding:
+def _describe(user: Package, found: list[Stale]) -> list[str]:
+    """A line for each distinct fault, with its first place."""
     places: dict[str, list[str]] = {}
     for stale in found:
-        text = brief(stale.text) + (", and the error is silently caught" if stale.swallowed else "")
+        text = shorten(stale.text) + (", and the error is silently caught" if stale.swallowed else "")
         places.setdefault(text, []).append(stale.place.replace(f"{user.root}/", "", 1))
     lines = [
         f"{where[0]}: {text}" + (f" [{len({*where})} places]" if len({*where}) > 1 else "")
@@ -110,24 +90,29 @@ def _stale_in(installed: Installed, user: Package, found: list[_Stale]) -> Findi
     ]
     if len(lines) > _SHOWN_PER_PACKAGE:
         lines[_SHOWN_PER_PACKAGE:] = [f"and {len(lines) - _SHOWN_PER_PACKAGE} more in {user}"]
+    return lines
+
+
+def _fatal_effects(user: Package, found: list[Stale]) -> Iterator[str]:
     # A helper that cannot run, and that much of the library calls, breaks the library.
-    vital = [each for each in found if each.calls >= _MANY_CALLS and not (each.conditional or each.swallowed)]
-    lines += [
-        f"`{each.within}` therefore always fails, and {each.calls} places call it" for each in vital[:1]
-    ]
-    if blocking := [each for each in found if each.blocks]:
-        lines.append(f"most of {user.name} therefore cannot be imported")
-    finding = Finding(
-        "fail" if (vital or blocking) and user in installed.top_level else "warn", "\n".join(lines)
-    )
+    if vital := [each for each in found if each.calls >= _MANY_CALLS and each.unconditional]:
+        yield f"`{vital[0].within}` therefore always fails, and {vital[0].calls} places call it"
+    if any(each.blocks for each in found):
+        yield f"most of {user.name} therefore cannot be imported"
+
+
+def _judge(installed: Installed, user: Package, found: list[Stale]) -> Finding:
+    effects = list(_fatal_effects(user, found))
+    summary = "\n".join(_describe(user, found) + effects)
+    finding = Finding("fail" if effects and user in installed.top_level else "warn", summary)
     if absent := [stale.module for stale in found if stale.kind == "absent"]:
-        return supply(installed, absent[0], [user], finding)
+        return add_provider(installed, absent[0], [user], finding)
     used = filter(None, (installed.provider(stale.module) for stale in found))
     culprits = list(dict.fromkeys([user, *(package for package in used if package not in installed.core)]))
     if found[0].kind == "import" or user in installed.core:  # Then the package that is used has to change.
         culprits.reverse()
-    fix = another_release(installed, *culprits)
-    return unmet_first(installed, replace(finding, packages=names(culprits), fix=fix))
+    fix = other_release_fix(installed, *culprits)
+    return blame_unmet_first(installed, replace(finding, packages=names(culprits), fix=fix))
 
 
 def _user_files(root: Path) -> Iterator[str]:
@@ -149,10 +134,10 @@ def scan(exam: Exam) -> Finding | None:
         return None
     files = list(dict.fromkeys(file for root in exam.options.scan for file in _user_files(root)))
     if not files:
-        return Finding("unverified", f"no Python file or notebook is in {listed(exam.options.scan)}")
-    if not exam.bare_jax().ok:
+        return Finding("unverified", f"no Python file or notebook is in {list_all(exam.options.scan)}")
+    if not exam.run_bare_jax().ok:
         return JAX_IS_BROKEN
-    outcome = exam.run(Setting.CPU, Step("apis.scan", (tuple(files),)))[0]
+    outcome = exam.run(Mode.CPU, Step("apis.scan", (tuple(files),)))[0]
     if not outcome.ok:
         return diagnose(exam, "resolving jax's names", outcome)
     lines = outcome.value["stale"]

@@ -5,94 +5,87 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jax_doctor import known_errors
-from jax_doctor.blame import NUMPY_ABI, blame, diagnose, misfit
+from jax_doctor.blame import NUMPY_ABI, blame, diagnose, unsupported_jax
 from jax_doctor.children import Step, StepResult
-from jax_doctor.exam import CPU_DEVICES, IMPORT_JAX, Exam, Setting, free_loopback_address
-from jax_doctor.findings import Finding, brief, jaxlib_name, listed, merged, names, plugin_fault, stack_fix
+from jax_doctor.exam import CPU_DEVICES, IMPORT_JAX, Exam, Mode, free_loopback_address
+from jax_doctor.findings import Finding, jaxlib_name, list_all, merge, names, plugin_fault, shorten, stack_fix
+from jax_doctor.known_errors import PLUGIN_MISMATCHES, TWO_PLUGINS, recognise
+from jax_doctor.plugins import checker_for
 from jax_doctor.probes.backend import MADE_UP_OPTION
 from jax_doctor.requirements import release
 
 JAX_IS_BROKEN = Finding("unverified", "jax itself does not work here; see backend-init")
-DEFAULT_BACKEND = Step("backend.default_backend")
 _COMPILED_AGAINST_NUMPY = {"ml-dtypes": "ml_dtypes", "scipy": "scipy.linalg"}
 
 
 def backend_init(exam: Exam) -> Finding:
     outcomes = exam.start_jax()
     if not outcomes[-1].ok:
-        return _failed_start(exam, outcomes[-1])
+        return _diagnose_start(exam, outcomes[-1])
     imported, loaded, computed = outcomes
     if computed.value != CPU_DEVICES:
         summary = f"{CPU_DEVICES} CPU devices were asked for, and {computed.value} came up"
         return Finding("fail", summary, ("jaxlib",), stack_fix(exam))
     findings = [Finding("pass", f"{CPU_DEVICES} CPU devices come up")]
-    findings += filter(
-        None,
-        (known_errors.recognise(exam, text, known_errors.PLUGIN_MISMATCHES) for text in imported.value[:1]),
-    )
-    findings += [_logged_error(exam, error) for error in loaded.value["errors"]]
-    findings += _refused_settings(exam)
-    if len(findings) == 1 and (loads := exam.accelerator.loads()):
-        findings.append(loads)
-    if exam.accelerator.usable and merged(findings).status == "pass":
-        findings.append(default_backend(exam))
-    return merged(findings)
+    findings += filter(None, (recognise(exam, text, PLUGIN_MISMATCHES) for text in imported.value[:1]))
+    findings += [_diagnose_logged_error(exam, error) for error in loaded.value["errors"]]
+    findings += _check_settings(exam)
+    if len(findings) == 1 and (loading := checker_for(exam).check_loading()):
+        findings.append(loading)
+    if exam.accelerator.usable and merge(findings).status == "pass":
+        findings.append(check_backend(exam))
+    return merge(findings)
 
 
-def _refused_settings(exam: Exam) -> Iterator[Finding]:
+def _check_settings(exam: Exam) -> Iterator[Finding]:
     """The probes run without most JAX_ variables, but one with a wrong value stops `import jax`."""
-    if exam.program_settings and not (imported := exam.run(Setting.CPU, IMPORT_JAX, as_user=True)[0]).ok:
-        settings = listed(exam.program_settings)
-        summary = f"jax imports only without the settings of {settings}: {brief(imported.error)}"
+    if exam.program_settings and not (imported := exam.run(Mode.CPU, IMPORT_JAX, as_user=True)[0]).ok:
+        settings = list_all(exam.program_settings)
+        summary = f"jax imports only without the settings of {settings}: {shorten(imported.error)}"
         yield Finding("fail", summary, fix="correct or unset the variable that the error names")
 
 
-def _failed_start(exam: Exam, outcome: StepResult) -> Finding:
+def _diagnose_start(exam: Exam, outcome: StepResult) -> Finding:
     if not exam.installed.get("jax"):
-        return Finding("fail", f"importing jax fails: {brief(outcome.error)}", ("jax",), stack_fix(exam))
-    bare = exam.bare_jax()
+        return Finding("fail", f"importing jax fails: {shorten(outcome.error)}", ("jax",), stack_fix(exam))
+    bare = exam.run_bare_jax()
     if not bare.ok:
         return diagnose(exam, "starting jax", bare)
     if exam.plugin:
-        return exam.accelerator.trouble("when jax starts, even on the CPU,", outcome)
-    return misfit(exam, outcome) or _other_plugin(exam, outcome.error)
+        return checker_for(exam).diagnose("when jax starts, even on the CPU,", outcome)
+    return unsupported_jax(exam, outcome) or _blame_other_plugin(exam, outcome.error)
 
 
-def _other_plugin(exam: Exam, error: str) -> Finding:
+def _blame_other_plugin(exam: Exam, error: str) -> Finding:
     plugins = names(exam.installed.plugins)
     fix = exam.installed.uninstall_command(*plugins) if plugins else "remove that plugin"
-    return Finding("fail", f"a plugin keeps jax from starting cleanly: {brief(error)}", plugins, fix)
+    return Finding("fail", f"a plugin keeps jax from starting cleanly: {shorten(error)}", plugins, fix)
 
 
-def _logged_error(exam: Exam, error: str) -> Finding:
-    if known := known_errors.recognise(
-        exam, error, (*known_errors.PLUGIN_MISMATCHES, known_errors.TWO_PLUGINS)
-    ):
+def _diagnose_logged_error(exam: Exam, error: str) -> Finding:
+    if known := recognise(exam, error, (*PLUGIN_MISMATCHES, TWO_PLUGINS)):
         return known
     if exam.plugin and exam.accelerator.platform in error:
-        return plugin_fault(
-            exam, f"does not initialise with {jaxlib_name(exam)}, which jax only logs: {brief(error)}"
-        )
-    return _other_plugin(exam, error)
+        cause = f"does not initialise with {jaxlib_name(exam)}, which jax only logs: {shorten(error)}"
+        return plugin_fault(exam, cause)
+    return _blame_other_plugin(exam, error)
 
 
-def default_backend(exam: Exam) -> Finding:
+def check_backend(exam: Exam) -> Finding:
     """Whether a program started here gets an accelerator."""
-    if fault := exam.accelerator.host_fault():
+    if fault := checker_for(exam).find_host_fault():
         return fault
-    outcome = exam.run(Setting.HOST, DEFAULT_BACKEND)[0]
+    outcome = exam.run(Mode.HOST, Step("backend.default_backend"))[0]
     if not outcome.ok:
-        return exam.accelerator.trouble("to start on the accelerator", outcome)
+        return checker_for(exam).diagnose("to start on the accelerator", outcome)
     found = outcome.value
     if found["platform"] == "cpu" and exam.options.device != "cpu":
         fallback = Finding("fail", "jax has fallen back to the CPU", names(exam.plugin), stack_fix(exam))
-        cause = known_errors.recognise(exam, outcome.log)
+        cause = recognise(exam, outcome.log)
         return replace(cause, summary=f"{fallback.summary}; {cause.summary}") if cause else fallback
     memory = f" with {found['memory'] / 2**30:.1f} GiB each" if found["memory"] else ""
-    return Finding(
-        "pass", f"the default backend is {found['platform']}: {found['count']} x {found['kind']}{memory}"
-    )
+    devices = f"{found['count']} x {found['kind']}{memory}"
+    return Finding("pass", f"the default backend is {found['platform']}: {devices}")
 
 
 def pjrt_options(exam: Exam) -> Finding | None:
@@ -101,21 +94,21 @@ def pjrt_options(exam: Exam) -> Finding | None:
         return None
     if not (library := accelerator.library()):
         return Finding("unverified", f"no {exam.device} plugin is installed; see versions")
-    if obstacle := accelerator.obstacle():
+    if obstacle := checker_for(exam).find_obstacle():
         return obstacle
-    findings = list(_offers(exam, library))
-    if any(finding.status == "fail" for finding in findings) and not exam.bare_jax().ok:
+    findings = list(_offer_options(exam, library))
+    if any(finding.status == "fail" for finding in findings) and not exam.run_bare_jax().ok:
         return JAX_IS_BROKEN
-    if accelerator.can_be_hidden and accelerator.usable and merged(findings).status == "pass":
-        findings.append(default_backend(exam))  # The offers were made with the GPU hidden.
-    return merged(findings)
+    if accelerator.can_be_hidden and accelerator.usable and merge(findings).status == "pass":
+        findings.append(check_backend(exam))  # The offers were made with the GPU hidden.
+    return merge(findings)
 
 
 def _opens_device(exam: Exam) -> bool:
     return not (exam.accelerator.can_be_hidden or exam.accelerator.absence)
 
 
-def _offers(exam: Exam, library: str) -> Iterator[Finding]:
+def _offer_options(exam: Exam, library: str) -> Iterator[Finding]:
     platform = exam.accelerator.platform
     steps = {
         "jax's options": Step("backend.offer_options", (platform,)),
@@ -131,39 +124,35 @@ def _offers(exam: Exam, library: str) -> Iterator[Finding]:
     outcomes = exam.ask_plugin(*steps.values(), *ranges)
     replies = [_judge_reply(exam, offer, outcome) for offer, outcome in zip(steps, outcomes)]
     if problems := [reply for reply in replies if reply]:
-        yield problems[0] if problems[0].status == "fail" else merged(problems)
+        yield problems[0] if problems[0].status == "fail" else merge(problems)
     elif not _opens_device(exam):
-        accepted = (
-            f"accepts what {jaxlib_name(exam)} sends, alone and distributed, and rejects a made-up option"
-        )
-        yield Finding("pass", f"{listed(exam.plugin[:1]) or 'libtpu'} {accepted}")
+        accepts = f"{list_all(exam.plugin[:1]) or 'libtpu'} accepts what {jaxlib_name(exam)} sends"
+        yield Finding("pass", f"{accepts}, alone and distributed, and rejects a made-up option")
     else:
         yield Finding("pass", f"the plugin accepts what {jaxlib_name(exam)} sends")
     if len(outcomes) > len(steps):
-        yield from _stablehlo(exam, outcomes[len(steps) :])
+        yield from _compare_stablehlo(exam, outcomes[len(steps) :])
 
 
 def _judge_reply(exam: Exam, offer: str, outcome: StepResult) -> Finding | None:
-    """Nothing if the reply is the right one."""
+    """None if the reply is the expected one."""
     if not outcome.ok:
-        return exam.accelerator.trouble(f"when offered {offer}", outcome)
+        return checker_for(exam).diagnose(f"when offered {offer}", outcome)
     reply = outcome.value
     if offer == "a made-up option":
         if MADE_UP_OPTION in reply:
             return None
-        return Finding(
-            "unverified",
-            f"the plugin does not reject {offer}, so it may not check options at all: {brief(reply)}",
-        )
-    no_device = any(text in reply.lower() for text in exam.accelerator.no_device_replies)
+        summary = f"the plugin does not reject {offer}, so it may not check options at all: {shorten(reply)}"
+        return Finding("unverified", summary)
+    no_device = any(text in reply.lower() for text in checker_for(exam).no_device_replies)
     if not reply or (no_device and not _opens_device(exam)):
         return None
-    return exam.accelerator.trouble(f"when offered {offer}", StepResult(error=reply))
+    return checker_for(exam).diagnose(f"when offered {offer}", StepResult(error=reply))
 
 
-def _stablehlo(exam: Exam, outcomes: list[StepResult]) -> Iterator[Finding]:
+def _compare_stablehlo(exam: Exam, outcomes: list[StepResult]) -> Iterator[Finding]:
     if not all(outcome.value for outcome in outcomes):
-        if exam.accelerator.must_give_stablehlo_range:
+        if checker_for(exam).must_give_stablehlo_range:
             yield Finding("unverified", "the plugin does not say which StableHLO versions it reads")
         return
     writes, reads = (outcome.value for outcome in outcomes)
@@ -178,17 +167,14 @@ def numpy_abi(exam: Exam) -> Finding:
     """jax imports SciPy only when a function needs it, so a start that works proves nothing about it."""
     packages = exam.installed.present(*_COMPILED_AGAINST_NUMPY)
     modules = [_COMPILED_AGAINST_NUMPY[package.name] for package in packages]
-    outcomes = exam.run_each(Setting.CPU, [Step("imports.load", (module,)) for module in modules])
-    findings = []
+    outcomes = exam.run_each(Mode.CPU, [Step("imports.load", (module,)) for module in modules])
     for package, module, outcome in zip(packages, modules, outcomes):
         if not outcome.ok:
-            findings.append(blame(exam, f"`import {module}`", outcome, package))
+            return blame(exam, f"`import {module}`", outcome, package)
     imported = exam.start_jax()[0]
     if not imported.ok and NUMPY_ABI.search(imported.error + imported.log):
-        findings.append(blame(exam, "`import jax`", imported))
-    if findings:
-        return findings[0]
+        return blame(exam, "`import jax`", imported)
     if not imported.ok:
         return JAX_IS_BROKEN
-    loaded = listed([*packages, jaxlib_name(exam)])
+    loaded = list_all([*packages, jaxlib_name(exam)])
     return Finding("pass", f"{loaded} load with {exam.installed.describe('numpy')}")

@@ -11,8 +11,8 @@ from pathlib import Path, PurePath
 from jax_doctor import providers
 from jax_doctor.blame import MISSING_LIBRARY, PROTOBUF, blame
 from jax_doctor.children import Step
-from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import Finding, brief, listed, merged, some
+from jax_doctor.exam import Exam, Mode
+from jax_doctor.findings import Finding, list_all, list_some, merge, shorten, unique
 from jax_doctor.packages import Package
 from jax_doctor.requirements import release
 from jax_doctor.sources import is_test
@@ -30,54 +30,49 @@ def shared_libraries(exam: Exam) -> Finding | None:
     paths = tuple(str(package.root / path) for package in packages for path in files[package])
     if not paths:
         return None
-    traced = exam.run(Setting.CPU, Step("host.missing_libraries", (paths,)))[0]
+    traced = exam.run(Mode.CPU, Step("host.find_missing_libraries", (paths,)))[0]
     if not traced.ok:
-        return Finding("unverified", f"the dynamic loader cannot be queried: {brief(traced.error)}")
+        return Finding("unverified", f"the dynamic loader cannot be queried: {shorten(traced.error)}")
     # A wheel may load another wheel's library first, and Python's own are found through its executable.
-    provided = {PurePath(path).name for path in paths} | {
-        each.name for each in Path(sys.base_prefix).glob("lib/*")
-    }
+    provided = {path.name for path in (*map(Path, paths), *Path(sys.base_prefix).glob("lib/*"))}
     findings, optional = [], []
-    for package in packages:
-        blocked = {}
-        for path in files[package]:
-            absent = set(traced.value.get(str(package.root / path), ())) - provided
-            # NVIDIA's libraries and driver have checks of their own.
-            if needed := sorted(name for name in absent if not providers.NVIDIA_LIBRARY.match(name)):
-                blocked[path] = needed
-        if blocked and (finding := _unloadable(exam, package, blocked, len(blocked) == len(files[package]))):
+    for package, own in files.items():
+        lacking = {path: _lacking(traced.value.get(str(package.root / path), []), provided) for path in own}
+        if finding := _judge_unloadable(exam, package, lacking):
             findings.append(finding)
-        elif blocked:
+        elif any(lacking.values()):
             optional.append(package.name)
     summary = f"{len(paths)} shared libraries find the system libraries that they need"
     if optional:
-        summary += f", except for optional parts of {some(optional)}"
-    return merged([Finding("pass", summary), *findings])
+        summary += f", except for optional parts of {list_some(optional)}"
+    return merge([Finding("pass", summary), *findings])
 
 
-def _unloadable(
-    exam: Exam, package: Package, blocked: dict[str, list[str]], entirely: bool
-) -> Finding | None:
-    """None if only plugins are affected, such as those for MPI, which many wheels carry."""
-    if package in exam.installed.nvidia:
+def _lacking(unresolved: list[str], provided: set[str]) -> set[str]:
+    # NVIDIA's libraries and driver have checks of their own.
+    return {name for name in unresolved if name not in provided and not providers.NVIDIA_LIBRARY.match(name)}
+
+
+def _judge_unloadable(exam: Exam, package: Package, lacking: dict[str, set[str]]) -> Finding | None:
+    """None unless the package's main code is affected. Many wheels carry optional plugins, as for MPI."""
+    blocked = list(filter(lacking.get, lacking))
+    if not blocked or package in exam.installed.nvidia:
         return None
     errors = [import_alone(exam, module).error for module in top_modules(package)]
-    stops_import = any(map(MISSING_LIBRARY.search, errors))
-    asked_for = package in exam.installed.top_level
-    public = [path for path in blocked if _PUBLIC_EXTENSION.fullmatch(path)]
-    if not (stops_import or (asked_for and (entirely or public))):
+    asked_for, entirely = package in exam.installed.top_level, len(blocked) == len(lacking)
+    public = list(filter(_PUBLIC_EXTENSION.fullmatch, blocked))
+    if any(map(MISSING_LIBRARY.search, errors)):
+        affected, effect, fatal = blocked, "cannot be imported", asked_for
+    elif asked_for and (entirely or public):
+        affected = public or blocked
+        effect, fatal = f"cannot load {list_some(affected, 2)}", entirely
+    else:
         return None
-    affected = list(blocked) if stops_import else public or list(blocked)
-    needed = sorted({name for path in affected for name in blocked[path]})
-    apt = tuple(dict.fromkeys(filter(None, map(providers.debian_package, needed))))
-    effect = "cannot be imported" if stops_import else f"cannot load {some(affected, 2)}"
-    return Finding(
-        "fail" if asked_for and (stops_import or entirely) else "warn",
-        f"{package} {effect}, as this system lacks {listed(needed)}",
-        (package.name,),
-        exam.installed.apt_command(*apt) if apt else f"install {listed(needed)}",
-        apt=apt,
-    )
+    needed = sorted({name for path in affected for name in lacking[path]})
+    apt = unique(filter(None, map(providers.debian_package, needed)))
+    summary = f"{package} {effect}, as this system lacks {list_all(needed)}"
+    fix = exam.installed.apt_command(*apt) if apt else f"install {list_all(needed)}"
+    return Finding("fail" if fatal else "warn", summary, (package.name,), fix, apt=apt)
 
 
 def protobuf(exam: Exam) -> Finding | None:
@@ -87,16 +82,15 @@ def protobuf(exam: Exam) -> Finding | None:
     findings: list[Finding] = []
     count = 0
     for package in installed.by_name.values():
-        paths = sorted(
-            path for path in package.paths if _GENERATED.search(path) and not is_test(PurePath(path))
-        )
+        generated = filter(_GENERATED.search, package.paths)
+        paths = sorted(path for path in generated if not is_test(PurePath(path)))
         count += len(paths)
         unfit = [path for path in paths if not _fits(package.root / path, release(runtime.version))]
         # Some packages carry one copy of their code for each major version of protobuf, and choose at import.
         fitting = {_GENERATED.findall(path)[0] for path in {*paths} - {*unfit}}
         if unfit := [path for path in unfit if _GENERATED.findall(path)[0] not in fitting]:
-            findings += _confirmed(exam, package, unfit[0], mostly=2 * len(unfit) > len(paths))
-    return merged([Finding("pass", f"{count} generated modules were compared with {runtime}"), *findings])
+            findings += _confirm_by_import(exam, package, unfit[0], mostly=2 * len(unfit) > len(paths))
+    return merge([Finding("pass", f"{count} generated modules were compared with {runtime}"), *findings])
 
 
 def _fits(file: Path, runtime: tuple[int, ...]) -> bool:
@@ -113,7 +107,7 @@ def _fits(file: Path, runtime: tuple[int, ...]) -> bool:
     return runtime < (4,) or b"_descriptor.FieldDescriptor(" not in code
 
 
-def _confirmed(exam: Exam, package: Package, path: str, *, mostly: bool) -> Iterator[Finding]:
+def _confirm_by_import(exam: Exam, package: Package, path: str, *, mostly: bool) -> Iterator[Finding]:
     module = path.removesuffix(".py").replace("/", ".")
     result = import_alone(exam, module)
     if PROTOBUF.search(result.error):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from jax_doctor.exam import Exam
-from jax_doctor.findings import Finding, merged, names
-from jax_doctor.packages import Package, Recorded
+from jax_doctor.findings import Finding, merge, names
+from jax_doctor.packages import Package, RecordEntry
 
 # Installers rewrite scripts, and many wheels carelessly share the other folders.
 _IGNORED_FOLDERS = {"..", "bin", "benchmarks", "doc", "docs", "examples", "scripts", "test", "tests"}
@@ -17,28 +18,34 @@ _CHUNK = 2**20
 
 
 def files(exam: Exam) -> Finding:
-    installed = exam.installed
-    vital = installed.core + exam.accelerator.runtime
-    packages = vital if exam.options.quick else installed.with_requirements(vital + installed.dependents)
-    # Hashing a whole environment takes long. Of any other package, only files that two wheels claim are read.
-    contested = set() if exam.options.quick else _contested(exam)
+    vital = [*exam.installed.core, *exam.accelerator.runtime]
     findings, count = [], 0
-    for package in packages if exam.options.quick else installed.by_name.values():
+    for package, recorded in _files_to_compare(exam, vital):
         # conda patches files after their RECORD is written.
         if (package.distribution.read_text("INSTALLER") or "").strip() == "conda":
             continue
-        whole = package in packages
-        recorded = [file for file in package.files if (whole or file.path in contested) and _matters(file)]
+        recorded = list(filter(_matters, recorded))
         count += len(recorded)
-        if changed := [file for file in recorded if not _intact(package.root, file, exam.options.quick)]:
-            findings.append(_damage(exam, package, changed, package in vital))
+        if changed := [file for file in recorded if not _is_intact(package.root, file, exam.options.quick)]:
+            findings.append(_judge_damage(exam, package, changed, package in vital))
     if not count:
         return Finding("unverified", "no package of the stack has a RECORD to compare with")
     compared = "size" if exam.options.quick else "hash"
-    return merged([Finding("pass", f"{count} files have the {compared} that their RECORD gives"), *findings])
+    return merge([Finding("pass", f"{count} files have the {compared} that their RECORD gives"), *findings])
 
 
-def _contested(exam: Exam) -> set[str]:
+def _files_to_compare(exam: Exam, vital: list[Package]) -> list[tuple[Package, Sequence[RecordEntry]]]:
+    """Hashing is slow, so outside the stack only the files that two wheels claim are read."""
+    if exam.options.quick:
+        return [(package, package.files) for package in vital]
+    stack, shared = exam.installed.with_requirements(vital + exam.installed.dependents), _shared_paths(exam)
+    return [
+        (package, [file for file in package.files if package in stack or file.path in shared])
+        for package in exam.installed.by_name.values()
+    ]
+
+
+def _shared_paths(exam: Exam) -> set[str]:
     """The paths that two wheels install with different content."""
     digests: dict[tuple[Path, str], str] = {}
     return {
@@ -58,14 +65,14 @@ def _marks_namespace(file: Path) -> bool:
     return not code.strip() or b"extend_path" in code or b"declare_namespace" in code
 
 
-def _matters(file: Recorded) -> bool:
+def _matters(file: RecordEntry) -> bool:
     folder, nested, _ = file.path.partition("/")
     if not file.digest or file.path.endswith(".pyc") or folder.endswith(".dist-info"):
         return False
     return folder not in _IGNORED_FOLDERS if nested else folder.endswith((".py", ".so"))
 
 
-def _intact(root: Path, file: Recorded, size_only: bool) -> bool:
+def _is_intact(root: Path, file: RecordEntry, size_only: bool) -> bool:
     algorithm, _, expected = file.digest.partition("=")
     try:
         if file.size and (root / file.path).stat().st_size != int(file.size):
@@ -80,13 +87,11 @@ def _intact(root: Path, file: Recorded, size_only: bool) -> bool:
         # NVIDIA's wheels share an empty __init__.py, and upgrading one removes it. Python does without.
         return file.size == "0" and file.path.partition("/")[2] == "__init__.py"
     # The specification asks for base64, but some wheels have hex.
-    return expected.rstrip("=") in (
-        base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="),
-        digest.hexdigest(),
-    )
+    in_base64 = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    return expected.rstrip("=") in (in_base64, digest.hexdigest())
 
 
-def _damage(exam: Exam, package: Package, changed: list[Recorded], vital: bool) -> Finding:
+def _judge_damage(exam: Exam, package: Package, changed: list[RecordEntry], vital: bool) -> Finding:
     paths = {file.path for file in changed}
     rivals = [
         other

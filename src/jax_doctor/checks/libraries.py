@@ -12,8 +12,8 @@ from pathlib import Path
 from jax_doctor.blame import diagnose
 from jax_doctor.checks.backend import JAX_IS_BROKEN
 from jax_doctor.children import Step, StepResult
-from jax_doctor.exam import CPU_DEVICES, Exam, Setting
-from jax_doctor.findings import Finding, brief, listed
+from jax_doctor.exam import CPU_DEVICES, Exam, Mode
+from jax_doctor.findings import Finding, list_all, shorten
 from jax_doctor.packages import Installed, Package
 
 USER_FOLDER = "JAX_DOCTOR_CALLS"
@@ -62,7 +62,7 @@ class Exercise:
         return self.stem.replace("_", "-")
 
     def step(self, *, optimise: bool) -> Step:
-        return Step("libraries.built_in", (self.stem, optimise))
+        return Step("libraries.run_built_in", (self.stem, optimise))
 
     @cached_property
     def header(self) -> Header:
@@ -76,9 +76,9 @@ class Exercise:
     def __call__(self, exam: Exam) -> Finding | None:
         if not (packages := self.packages(exam)):
             return None
-        if not exam.bare_jax().ok:
+        if not exam.run_bare_jax().ok:
             return JAX_IS_BROKEN
-        return _finding(exam, self.header, packages, _result(exam, self))
+        return _judge(exam, self.header, packages, _run(exam, self))
 
 
 @dataclass(frozen=True)
@@ -98,15 +98,15 @@ class UserExercise:
             return Finding("fail", f"{self.path} cannot be read: {error}", fix=f"correct {self.path}")
         found = {module: _provider(exam.installed, module) for module in header.needs}
         if absent := [module for module in found if not found[module]]:
-            return Finding("unverified", f"{self.path} needs {listed(absent)}, which no package provides")
-        if not exam.bare_jax().ok:
+            return Finding("unverified", f"{self.path} needs {list_all(absent)}, which no package provides")
+        if not exam.run_bare_jax().ok:
             return JAX_IS_BROKEN
-        (result,) = exam.run(Setting.CPU, Step("libraries.user_file", (str(self.path),)), as_user=True)
+        (result,) = exam.run(Mode.CPU, Step("libraries.run_user_file", (str(self.path),)), as_user=True)
         owners = filter(None, map(exam.installed.owner, result.frames))
         if not (result.ok or found or any(owner not in exam.installed.core for owner in owners)):
             # No library is named or on the stack, and jax has checks of its own.
-            return Finding("fail", f"{self.path} fails: {brief(result.error)}")
-        return _finding(exam, header, list(filter(None, found.values())), result)
+            return Finding("fail", f"{self.path} fails: {shorten(result.error)}")
+        return _judge(exam, header, list(filter(None, found.values())), result)
 
 
 @dataclass(frozen=True)
@@ -139,23 +139,22 @@ EXERCISES: tuple[Exercise | UserExercise | NoUserFiles, ...] = (
 )
 
 
-def works(exam: Exam, package: Package) -> bool:
+def passes_its_calls(exam: Exam, package: Package) -> bool:
     """Whether this library was called for real, and never failed."""
     own = [exercise for exercise in _BUILT_IN if package in exercise.packages(exam)[:1]]
-    results = (_result(exam, exercise) for exercise in own)
-    return bool(own) and all(result.ok and not result.value["misfits"] for result in results)
+    results = (_run(exam, exercise) for exercise in own)
+    return bool(own) and all(result.ok and not result.value["api_errors"] for result in results)
 
 
 def _provider(installed: Installed, module: str) -> Package | None:
-    path = module.replace(".", "/")
-    if package := installed.owner(f"{path}/__init__.py") or installed.owner(f"{path}.py"):
+    if package := installed.module_owner(module):
         return package
     # An editable install records a .pth file in place of its modules.
     package = installed.get(module.partition(".")[0].replace("_", "-"))
     return package if package and any(file.endswith(".pth") for file in package.paths) else None
 
 
-def _result(exam: Exam, exercise: Exercise) -> StepResult:
+def _run(exam: Exam, exercise: Exercise) -> StepResult:
     """Runs the exercise with those that share its process. The examination runs each process once."""
     only = exam.options.only
     chosen = [other for other in _BUILT_IN if (not only or other.name in only) and other.packages(exam)]
@@ -163,7 +162,7 @@ def _result(exam: Exam, exercise: Exercise) -> StepResult:
         chosen = [exercise]
     number, place = divmod(chosen.index(exercise), _FILES_PER_PROCESS)
     batch = chosen[number * _FILES_PER_PROCESS :][:_FILES_PER_PROCESS]
-    result = exam.run_each(Setting.CPU, [other.step(optimise=False) for other in batch])[place]
+    result = exam.run_each(Mode.CPU, [other.step(optimise=False) for other in batch])[place]
     if result.ok:
         return result
     # A failure counts only if it recurs as in a user's program: alone, optimised, and on one device.
@@ -171,28 +170,24 @@ def _result(exam: Exam, exercise: Exercise) -> StepResult:
     return exam.run_together([exercise.step(optimise=True)], devices)[0]
 
 
-def _finding(exam: Exam, header: Header, packages: list[Package], result: StepResult) -> Finding:
+def _judge(exam: Exam, header: Header, packages: list[Package], result: StepResult) -> Finding:
     if not result.ok:
         finding = diagnose(exam, header.does, result, next(iter(packages), None))
         if header.bridge and packages and (users := _required_by(exam.installed, packages[0])):
-            reason = f"{packages[0].name} may be installed only for {listed(users)}, so this is a warning"
+            reason = f"{packages[0].name} may be installed only for {list_all(users)}, so this is a warning"
             return replace(finding, status="warn", summary=f"{finding.summary}\n{reason}")
         return finding
-    if misfits := result.value["misfits"]:
-        versions = listed(dict.fromkeys(map(str, [*packages, *exam.installed.present("jax")])))
-        lines = [f"the call was written for another API than that of {versions}:", *map(brief, misfits)]
+    if api_errors := result.value["api_errors"]:
+        versions = list_all(dict.fromkeys(map(str, [*packages, *exam.installed.present("jax")])))
+        lines = [f"the call was written for another API than that of {versions}:", *map(shorten, api_errors)]
         return Finding("unverified", "\n".join(lines))
     done = f"{header.does} works"
     if packages:
-        done += f" with {listed(dict.fromkeys(map(str, packages)))}"
+        done += f" with {list_all(dict.fromkeys(map(str, packages)))}"
     notes = result.value["notes"]
     fixes = "\n".join(fix for _, fix in notes if fix)
     return Finding("pass", "\n".join([done, *(text for text, _ in notes)]), fix=fixes)
 
 
 def _required_by(installed: Installed, package: Package) -> list[str]:
-    return [
-        name
-        for name, other in installed.by_name.items()
-        if any(need.name == package.name for need in other.needs())
-    ]
+    return [name for name, other in installed.by_name.items() if other.asks_for(package.name, "")]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from jax_doctor.blame import diagnose, misfit
-from jax_doctor.checks.backend import default_backend
+from jax_doctor.blame import diagnose_probe
+from jax_doctor.checks.backend import check_backend
 from jax_doctor.children import Step
-from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import Finding, jaxlib_name, listed, merged, names
+from jax_doctor.exam import Exam, Mode
+from jax_doctor.findings import Finding, jax_with_extra, jaxlib_name, list_all, merge, names
+from jax_doctor.plugins import checker_for
 
 # The keys are functions in `probes.numerics`.
 PROGRAMS = {
@@ -38,37 +39,35 @@ five or more releases, and no release is free of them all."""
 
 
 def numerics(exam: Exam) -> Finding:
-    finding = _on_cpu_and_accelerator(exam, PROGRAMS)
+    finding = _run_on_both(exam, PROGRAMS)
     if finding.status != "pass":
         return finding
-    untried = (
-        f"not tried: {len(EXTRA)} more, of which every known release gets some wrong (--only numerics-extra)"
-    )
-    return replace(finding, summary=f"{finding.summary}\n{untried}")
+    untried = f"not tried: {len(EXTRA)} more, of which every known release gets some wrong"
+    return replace(finding, summary=f"{finding.summary}\n{untried} (--only numerics-extra)")
 
 
 def numerics_extra(exam: Exam) -> Finding:
-    return _on_cpu_and_accelerator(exam, EXTRA)
+    return _run_on_both(exam, EXTRA)
 
 
-def _on_cpu_and_accelerator(exam: Exam, programs: Mapping[str, str]) -> Finding:
-    on_cpu = _run_programs(exam, programs, Setting.CPU)
+def _run_on_both(exam: Exam, programs: Mapping[str, str]) -> Finding:
+    on_cpu = _run_programs(exam, programs, Mode.CPU)
     if not (exam.accelerator.has_plugin or _has_unknown_plugin(exam)):
         return on_cpu
     if on_cpu.status == "fail":
         reason = "that is only a warning, as the CPU is not this stack's own device"
         on_cpu = replace(on_cpu, status="warn", summary=f"{on_cpu.summary}\n{reason}")
-    on_device = _on_accelerator(exam, programs)
+    on_device = _run_on_accelerator(exam, programs)
     # Whatever the status, the summary says what happened on both.
-    return replace(merged([on_device, on_cpu]), summary=f"{on_cpu.summary}\n{on_device.summary}")
+    return replace(merge([on_device, on_cpu]), summary=f"{on_cpu.summary}\n{on_device.summary}")
 
 
 def _has_unknown_plugin(exam: Exam) -> bool:
     """Whether `--require-device` finds an accelerator of a kind that has no module here."""
-    return exam.options.require_device and not exam.options.device and default_backend(exam).status == "pass"
+    return exam.options.require_device and not exam.options.device and check_backend(exam).status == "pass"
 
 
-def _on_accelerator(exam: Exam, programs: Mapping[str, str]) -> Finding:
+def _run_on_accelerator(exam: Exam, programs: Mapping[str, str]) -> Finding:
     device = exam.accelerator
     if device.has_plugin and not device.usable:
         hidden = device.hidden_by and f"{device.hidden_by} hides it"
@@ -76,15 +75,15 @@ def _on_accelerator(exam: Exam, programs: Mapping[str, str]) -> Finding:
         summary = f"not run on the accelerator: {reason}"
         return Finding("unverified" if exam.options.require_device else "pass", summary)
     # After falling back to the CPU, jax would only repeat the CPU's values.
-    if (backend := default_backend(exam)).status != "pass":
+    if (backend := check_backend(exam)).status != "pass":
         return replace(backend, summary=f"not run on the accelerator: {backend.summary}")
-    return _run_programs(exam, programs, Setting.HOST)
+    return _run_programs(exam, programs, Mode.HOST)
 
 
-def _run_programs(exam: Exam, programs: Mapping[str, str], setting: Setting) -> Finding:
-    on_device = setting is Setting.HOST
+def _run_programs(exam: Exam, programs: Mapping[str, str], mode: Mode) -> Finding:
+    on_device = mode is Mode.HOST
     where = "on the accelerator" if on_device else "on the CPU"
-    outcomes = exam.run(setting, *(Step("numerics.count_wrong", (name,)) for name in programs))
+    outcomes = exam.run(mode, *(Step("numerics.count_wrong", (name,)) for name in programs))
     findings = [Finding("pass", f"{len(programs)} programs give NumPy's values {where}")]
     for program, outcome in zip(programs.values(), outcomes):
         if outcome.ok:
@@ -93,20 +92,18 @@ def _run_programs(exam: Exam, programs: Mapping[str, str], setting: Setting) -> 
                 fault = f"gets {wrong} of {total} values wrong {where} in {program}"
                 findings.append(_blame_compiler(exam, fault, on_device=on_device))
         elif on_device:
-            findings.append(exam.accelerator.trouble(f"to compute {program}", outcome))
+            findings.append(checker_for(exam).diagnose(f"to compute {program}", outcome))
         else:
-            findings.append(misfit(exam, outcome) or diagnose(exam, f"{program} {where}", outcome))
-    return merged(findings[1:] or findings)
+            findings.append(diagnose_probe(exam, f"{program} {where}", outcome))
+    return merge(findings[1:] or findings)
 
 
 def _blame_compiler(exam: Exam, fault: str, *, on_device: bool) -> Finding:
     """The compiler is in jaxlib or the plugin, and only another jax brings another one."""
     plugin = exam.plugin if on_device else []
-    extra = f"[{exam.device}]" if exam.accelerator.has_plugin else ""
-    fixes = [
-        exam.installed.install_command(f"jax{extra}!={jax.version}") for jax in exam.installed.present("jax")
-    ]
+    jax = exam.installed.get("jax")
+    fixes = [exam.installed.install_command(f"{jax_with_extra(exam)}!={jax.version}")] if jax else []
     if exam.environ.get("XLA_FLAGS"):
         fixes.append("or try without XLA_FLAGS, which these programs ran with")
-    summary = f"{listed(plugin[:1]) or jaxlib_name(exam)} {fault}"
+    summary = f"{list_all(plugin[:1]) or jaxlib_name(exam)} {fault}"
     return Finding("fail", summary, (*names(plugin), "jaxlib"), "\n".join(fixes))

@@ -8,8 +8,8 @@ import socket
 from pathlib import Path
 
 from jax_doctor.children import Step
-from jax_doctor.exam import Exam, Setting
-from jax_doctor.findings import Finding, listed
+from jax_doctor.exam import Exam, Mode
+from jax_doctor.findings import Finding, list_all
 from jax_doctor.known_errors import HOSTNAME_FIX, SHM_FIX
 
 _ALLOCATOR = re.compile(r"[^\s:]*(?:tcmalloc|jemalloc|mimalloc|tbbmalloc)[^\s:]*")
@@ -27,7 +27,7 @@ def allocator(exam: Exam) -> Finding:
     for fix, preloaded in sources.items():
         if found := _ALLOCATOR.findall(preloaded):
             risk = "which aborts the process if a library frees another allocator's memory through it"
-            return Finding("warn", f"{listed(found)} is preloaded, {risk}", fix=fix)
+            return Finding("warn", f"{list_all(found)} is preloaded, {risk}", fix=fix)
     return Finding("pass", "no allocator is preloaded")
 
 
@@ -45,13 +45,12 @@ def shared_memory(exam: Exam) -> Finding:
 def hostname_resolves(exam: Exam) -> bool:
     # A look-up has no time limit of its own, so it runs in a child. The preflight allows it less time.
     seconds = _DNS_SECONDS * (1 if exam.options.quick else 5)
-    return exam.run(Setting.CPU, Step("host.resolve_hostname"), seconds=seconds)[0].ok
+    return exam.run(Mode.CPU, Step("host.resolve_hostname"), seconds=seconds)[0].ok
 
 
 def hostname(exam: Exam) -> Finding:
     subject = f"the hostname `{socket.gethostname()}`"
     if hostname_resolves(exam):
         return Finding("pass", f"{subject} resolves")
-    return Finding(
-        "warn", f"{subject} does not resolve, so multi-process CPU jobs fail or crash", fix=HOSTNAME_FIX
-    )
+    summary = f"{subject} does not resolve, so multi-process CPU jobs fail or crash"
+    return Finding("warn", summary, fix=HOSTNAME_FIX)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from jax_doctor.accelerators.base import Accelerator
-from jax_doctor.blame import diagnose, misfit
-from jax_doctor.checks.backend import default_backend
+from jax_doctor.blame import diagnose_probe, unsupported_jax
+from jax_doctor.checks.backend import check_backend
 from jax_doctor.checks.surroundings import hostname_resolves
 from jax_doctor.children import Step, StepResult
-from jax_doctor.exam import CPU_DEVICES, Exam, Setting, free_loopback_address
-from jax_doctor.findings import Finding, listed, merged, names, stack_fix
+from jax_doctor.exam import CPU_DEVICES, Exam, Mode, free_loopback_address
+from jax_doctor.findings import Finding, list_all, merge, names, stack_fix
+from jax_doctor.plugins import checker_for
 from jax_doctor.requirements import release
 from jax_doctor.targets import Target, target_for
 
@@ -21,9 +21,9 @@ _TRAIN_ON_MESH = Step("training.train", (CPU_DEVICES,))
 _PROCESSES = 2
 
 
-def _cpu_runs(exam: Exam) -> list[StepResult]:
+def _train_on_cpu(exam: Exam) -> list[StepResult]:
     """On one device, then on the mesh."""
-    return exam.run(Setting.CPU, Step("training.train", (1,)), _TRAIN_ON_MESH)
+    return exam.run(Mode.CPU, Step("training.train", (1,)), _TRAIN_ON_MESH)
 
 
 def _wrong_numbers(exam: Exam, summary: str, *, on_device: bool = False) -> Finding:
@@ -33,12 +33,10 @@ def _wrong_numbers(exam: Exam, summary: str, *, on_device: bool = False) -> Find
 
 def _compare(exam: Exam, where: str, outcome: StepResult, *, on_device: bool = False) -> Finding:
     """Judges a run against the run on one CPU device."""
-    reference = _cpu_runs(exam)[0]
+    reference = _train_on_cpu(exam)[0]
     for run in (reference, outcome):
         if not run.ok:
-            return misfit(exam, run) or diagnose(
-                exam, "training" if run is reference else f"training {where}", run
-            )
+            return diagnose_probe(exam, "training" if run is reference else f"training {where}", run)
     losses, expected = outcome.value["losses"], reference.value["losses"]
     where = f"{where} (data x fsdp x tensor = {outcome.value['mesh']})"
     course = f"from {losses[0]:.3f} to {losses[-1]:.3f}"
@@ -52,7 +50,7 @@ def _compare(exam: Exam, where: str, outcome: StepResult, *, on_device: bool = F
 
 
 def cpu_train_step(exam: Exam) -> Finding:
-    return _compare(exam, f"on {CPU_DEVICES} CPU devices", _cpu_runs(exam)[-1])
+    return _compare(exam, f"on {CPU_DEVICES} CPU devices", _train_on_cpu(exam)[-1])
 
 
 def sharded_train_step(exam: Exam) -> Finding:
@@ -60,75 +58,71 @@ def sharded_train_step(exam: Exam) -> Finding:
     if not exam.accelerator.has_plugin or on_cpu.status != "pass":
         return on_cpu
     if exam.accelerator.usable:
-        return on_device(exam)
+        return train_on_device(exam)
     target = target_for(exam.accelerator.platform)
     compiled = compile_for(exam, target)
     if isinstance(compiled, Finding):
-        return merged([on_cpu, compiled])
+        return merge([on_cpu, compiled])
     if not compiled.ok:
-        return merged([on_cpu, compile_trouble(exam, target, compiled)])
+        return merge([on_cpu, diagnose_compiling(exam, target, compiled)])
     return Finding("pass", f"{on_cpu.summary}; the step compiles for {target.description}")
 
 
 def compile_for(exam: Exam, target: Target, *step: str) -> StepResult | Finding:
     """The result of compiling, or why the target's compiler cannot be reached."""
-    compiler = _compiler(exam, target)
     describe = Step("compiling.describe_target", (target.name,))
-    if compiler.platform != target.platform or (compiler.has_plugin and not compiler.plugin):
-        return Finding("unverified", f"compiling for {target.description} needs a {target.platform} plugin")
-    if obstacle := compiler.obstacle():
-        return obstacle
-    # A plugin that may hang does so here, under its shorter time limit.
-    if compiler.probe_seconds < exam.options.timeout and not (described := exam.ask_plugin(describe)[0]).ok:
-        return compile_trouble(exam, target, described)
-    setting = Setting.PLUGINS if compiler.has_plugin else Setting.CPU
+    if target.platform != "cpu":  # Every stack can compile for the CPU.
+        if exam.accelerator.platform != target.platform or not exam.plugin:
+            summary = f"compiling for {target.description} needs a {target.platform} plugin"
+            return Finding("unverified", summary)
+        if obstacle := checker_for(exam).find_obstacle():
+            return obstacle
+        # A plugin that may hang does so here, under its shorter time limit.
+        may_hang = exam.accelerator.probe_seconds < exam.options.timeout
+        if may_hang and not (described := exam.ask_plugin(describe)[0]).ok:
+            return diagnose_compiling(exam, target, described)
+    mode = Mode.CPU if target.platform == "cpu" else Mode.PLUGINS
     compiling = Step("compiling.compile_step", (target.name, *step))
-    outcomes = exam.run(setting, describe, compiling, as_user=bool(step))
-    return outcomes[1] if outcomes[0].ok else compile_trouble(exam, target, outcomes[0])
+    outcomes = exam.run(mode, describe, compiling, as_user=bool(step))
+    return outcomes[1] if outcomes[0].ok else diagnose_compiling(exam, target, outcomes[0])
 
 
-def _compiler(exam: Exam, target: Target) -> Accelerator:
-    """The stack's own accelerator if it is the target's. Every stack can also compile for the CPU."""
-    return exam.accelerator if target.platform == exam.accelerator.platform else Accelerator(exam, "cpu")
+def diagnose_compiling(exam: Exam, target: Target, outcome: StepResult) -> Finding:
+    if target.platform == "cpu":
+        return diagnose_probe(exam, "compiling", outcome)
+    doing = f"to compile for {target.description}"
+    return unsupported_jax(exam, outcome) or checker_for(exam).diagnose_compiling(doing, outcome)
 
 
-def compile_trouble(exam: Exam, target: Target, outcome: StepResult) -> Finding:
-    return misfit(exam, outcome) or _compiler(exam, target).compile_trouble(
-        f"to compile for {target.description}", outcome
-    )
-
-
-def on_device(exam: Exam) -> Finding:
+def train_on_device(exam: Exam) -> Finding:
     """Runs the step and a Cholesky factorisation on the default backend, against the CPU."""
     # After falling back to the CPU, jax would match the CPU perfectly.
-    if (backend := default_backend(exam)).status != "pass":
+    if (backend := check_backend(exam)).status != "pass":
         return backend
-    trained, *factored = exam.run(Setting.HOST, _TRAIN_ON_MESH, Step("training.cholesky_error"))
+    trained, *factored = exam.run(Mode.HOST, _TRAIN_ON_MESH, Step("training.cholesky_error"))
     for outcome in (trained, *factored):
         if not outcome.ok:
-            return exam.accelerator.trouble("to run on the device", outcome)
+            return checker_for(exam).diagnose("to run on the device", outcome)
     error = factored[0].value
     if not error <= _DEVICE_TOLERANCE:
         summary = f"a Cholesky factor on the device differs from the CPU's by {error:.1e}"
         return _wrong_numbers(exam, summary, on_device=True)
     cholesky = Finding("pass", f"a Cholesky factor is within {error:.0e} of the CPU's")
-    return merged([_compare(exam, "on the device", trained, on_device=True), cholesky])
+    return merge([_compare(exam, "on the device", trained, on_device=True), cholesky])
 
 
 def gradient_accumulation(exam: Exam) -> Finding:
-    outcome = exam.run(Setting.CPU, Step("training.accumulation_errors"))[0]
+    outcome = exam.run(Mode.CPU, Step("training.accumulation_errors"))[0]
     if not outcome.ok:
-        return misfit(exam, outcome) or diagnose(exam, "accumulating gradients", outcome)
+        return diagnose_probe(exam, "accumulating gradients", outcome)
     subject = "gradients accumulated over rematerialised microbatches"
     for devices, error in outcome.value.items():
         if not error <= _TOLERANCE:
-            return _wrong_numbers(
-                exam, f"{subject} differ from the full batch's by {error:.1e} on {devices} devices"
-            )
+            summary = f"{subject} differ from the full batch's by {error:.1e} on {devices} devices"
+            return _wrong_numbers(exam, summary)
     error = max(outcome.value.values())
-    return Finding(
-        "pass", f"{subject} are within {error:.0e} of the full batch's, on {listed(outcome.value)} devices"
-    )
+    counts = list_all(outcome.value)
+    return Finding("pass", f"{subject} are within {error:.0e} of the full batch's, on {counts} devices")
 
 
 def multi_process(exam: Exam) -> Finding:
@@ -141,10 +135,8 @@ def multi_process(exam: Exam) -> Finding:
     steps = [
         Step("training.train_as_process", (address, _PROCESSES, rank, shape)) for rank in range(_PROCESSES)
     ]
+    outcomes = exam.run_together(steps, math.prod(shape) // _PROCESSES)
     # When one process raises, the other dies or times out; the first has the cause.
-    outcomes = sorted(
-        exam.run_together(steps, math.prod(shape) // _PROCESSES),
-        key=lambda outcome: (outcome.ok, outcome.died),
-    )
+    outcomes.sort(key=lambda outcome: (outcome.ok, outcome.died))
     findings = [_compare(exam, f"in {_PROCESSES} processes", outcome) for outcome in outcomes]
     return next((finding for finding in findings if finding.status != "pass"), findings[0])

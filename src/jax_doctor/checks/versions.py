@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 
 from jax_doctor.exam import OLDEST_JAX, Exam
-from jax_doctor.findings import Finding, listed, merged, names, rival_plugins, some, stack_fix
+from jax_doctor.findings import Finding, list_all, list_some, merge, names, stack_fix, two_plugins
 from jax_doctor.packages import Package
+from jax_doctor.plugins import checker_for
 from jax_doctor.requirements import Requirement, canonical, release
 from jax_doctor.results import Status
 
@@ -23,38 +24,36 @@ def versions(exam: Exam) -> Finding:
     if not (jax and jaxlib):
         missing = tuple(name for name in ("jax", "jaxlib") if not installed.get(name))
         fix = installed.install_command(f"jax[cpu]=={jax.version}") if jax else stack_fix(exam)
-        return Finding("fail", f"{listed(missing)}: not installed for this interpreter", missing, fix)
-    faults = [*_jaxlib(exam, jax, jaxlib), *_rivals(exam, jax), *_leftovers(exam)]
-    faults += exam.accelerator.version_faults(jax, jaxlib)
+        return Finding("fail", f"{list_all(missing)}: not installed for this interpreter", missing, fix)
+    faults = [*_wrong_jaxlib(exam, jax, jaxlib), *_conflicts(exam, jax), *_duplicate_records(exam)]
+    faults += checker_for(exam).check_versions(jax, jaxlib)
     if release(jax.version) < release(OLDEST_JAX):
         faults.append(Finding("unverified", f"the checks are written for jax {OLDEST_JAX} and later"))
-    return merged([Finding("pass", f"{listed(installed.core)} match each other"), *faults])
+    return merge([Finding("pass", f"{list_all(installed.core)} match each other"), *faults])
 
 
-def _jaxlib(exam: Exam, jax: Package, jaxlib: Package) -> Iterator[Finding]:
+def _wrong_jaxlib(exam: Exam, jax: Package, jaxlib: Package) -> Iterator[Finding]:
     # Until 0.4.30 jax named jaxlib only in its extras.
     floor = jax.asks_for("jaxlib", "minimum-jaxlib") or Requirement("jaxlib")
-    implied = Requirement(
-        "jaxlib", ",".join(filter(None, [floor.specifier.replace("==", ">="), f"<={jax.version}"]))
-    )
-    wanted = jax.asks_for("jaxlib", "") or implied
+    implied = ",".join(filter(None, [floor.specifier.replace("==", ">="), f"<={jax.version}"]))
+    wanted = jax.asks_for("jaxlib", "") or Requirement("jaxlib", implied)
     if not wanted.allows(jaxlib.version):
         fix = exam.installed.install_command(jax.pin, str(wanted))
         yield Finding("fail", f"{jax} needs {wanted}, but {jaxlib} is installed", ("jaxlib", "jax"), fix)
 
 
-def _rivals(exam: Exam, jax: Package) -> Iterator[Finding]:
+def _conflicts(exam: Exam, jax: Package) -> Iterator[Finding]:
     installed, libtpus = exam.installed, exam.installed.libtpus
     if len(installed.cuda_plugins) > 1:
-        yield rival_plugins(exam)
+        yield two_plugins(exam)
     if len(libtpus) > 1:
         again = installed.install_command(f"jax[tpu]=={jax.version}")
         fix = f"{installed.uninstall_command(*names(libtpus))} && {again}"
-        yield Finding("fail", f"{listed(libtpus)} install the same libtpu.so", names(libtpus), fix)
+        yield Finding("fail", f"{list_all(libtpus)} install the same libtpu.so", names(libtpus), fix)
 
 
-def _leftovers(exam: Exam) -> Iterator[Finding]:
-    for other in exam.installed.leftovers:
+def _duplicate_records(exam: Exam) -> Iterator[Finding]:
+    for other in exam.installed.duplicates:
         package = exam.installed.by_name[other.name]
         if package in exam.installed.core:
             summary = f"{package} and {other} are both recorded in {package.root}, so its files may be a mix"
@@ -79,7 +78,7 @@ def requirements(exam: Exam) -> Finding:
                 fix = installed.install_command(str(need))
                 status: Status = "fail" if package in installed.core else "warn"
                 findings.append(Finding(status, summary, (need.name,), fix, () if found else (str(need),)))
-    return merged(findings) if checked else Finding("unverified", "jax is not installed")
+    return merge(findings) if checked else Finding("unverified", "jax is not installed")
 
 
 def read_lock(text: str) -> dict[str, str]:
@@ -106,7 +105,7 @@ def lock_drift(exam: Exam) -> Finding | None:
     pins = [f"{name}=={locked[name]}" for name in changes if locked[name]]
     return Finding(
         "fail" if core & changes.keys() else "warn",
-        f"changed since the image was checked: {some(list(changes.values()), _MAX_DRIFT)}",
+        f"changed since the image was checked: {list_some(list(changes.values()), _MAX_DRIFT)}",
         tuple(changes),
         installed.install_command("--no-deps", *pins) if pins else "install them again from the lock's URLs",
     )

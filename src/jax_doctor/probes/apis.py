@@ -18,13 +18,13 @@ def scan(files: list[str]) -> dict[str, Any]:
     unreadable: list[str] = []
     for file in files:
         try:
-            uses = [use for use in sources.uses(Path(file), skipped=unreadable) if not use.swallowed]
+            uses = [use for use in sources.find_uses(Path(file), skipped=unreadable) if not use.swallowed]
         except (OSError, SyntaxError, ValueError, RecursionError):
             unreadable.append(file)
             continue
         count += len(uses)
         for use in uses:
-            if (found := names.problem(use.name, use.keywords)) and found.kind != "import":
+            if (found := names.find_problem(use.name, use.keywords)) and found.kind != "import":
                 stale.append(f"{use.place}: {found.text}")
     return {"uses": count, "stale": list(dict.fromkeys(stale)), "unreadable": unreadable}
 

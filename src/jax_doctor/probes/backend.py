@@ -32,7 +32,7 @@ def compute() -> int:
     return len(jax.local_devices())
 
 
-class _Complaints(logging.Handler):
+class _LoggedErrors(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.found: list[str] = []
@@ -47,21 +47,21 @@ class _Complaints(logging.Handler):
 def load_plugins() -> dict[str, Any]:
     """Runs plugin discovery, and catches the errors that jax only logs."""
     importlib.import_module("jax")
-    complaints = _Complaints()
+    logged = _LoggedErrors()
     for name in ("jax", "jax_plugins"):
-        logging.getLogger(name).addHandler(complaints)
+        logging.getLogger(name).addHandler(logged)
     platforms = jax_internals.discover_plugins()
     kernels = "cuda" in platforms and jax_internals.has_cuda_kernels()
-    return {"platforms": platforms, "errors": complaints.found, "kernels": kernels}
+    return {"platforms": platforms, "errors": logged.found, "kernels": kernels}
 
 
 def offer_options(platform: str) -> str:
     """The plugin's reply to jax's options: the error, or nothing if it made a client."""
-    return _reply(jax_internals.create_client, platform)
+    return _try_to_create(jax_internals.create_client, platform)
 
 
 def offer_made_up_option(platform: str) -> str:
-    return _reply(jax_internals.create_client_with, platform, {MADE_UP_OPTION: 1})
+    return _try_to_create(jax_internals.create_client_with, platform, {MADE_UP_OPTION: 1})
 
 
 def offer_distributed_options(platform: str, address: str) -> str:
@@ -69,7 +69,7 @@ def offer_distributed_options(platform: str, address: str) -> str:
     return offer_options(platform)
 
 
-def _reply(create: Any, *arguments: Any) -> str:
+def _try_to_create(create: Any, *arguments: Any) -> str:
     try:
         create(*arguments)
     except RuntimeError as error:

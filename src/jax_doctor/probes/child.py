@@ -9,7 +9,7 @@ import os
 import resource
 import signal
 import sys
-import traceback
+from traceback import walk_tb
 from typing import Any
 
 from jax_doctor.probes import jax_internals
@@ -73,9 +73,7 @@ def describe_error(error: BaseException) -> dict[str, Any]:
         if type(cause).__name__ in _JAX_TRACES:
             break
         chain.append(cause)
-    frames = [
-        frame.f_code.co_filename for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)
-    ]
+    frames = [frame.f_code.co_filename for link in chain for frame, _ in walk_tb(link.__traceback__)]
     text = f"{type(chain[-1]).__name__}: {chain[-1]}"
     if str(chain[-1]) not in str(error):
         text += f" (raised as {type(error).__name__}: {error})"

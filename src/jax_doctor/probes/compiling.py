@@ -54,6 +54,5 @@ def compile_step(name: str, file: str = "", function: str = "") -> dict[str, int
     analysis = compiled.memory_analysis()
     if analysis is None:
         return {}
-    return {
-        kind: getattr(analysis, f"{kind}_size_in_bytes") for kind in ("argument", "output", "temp", "alias")
-    }
+    kinds = ("argument", "output", "temp", "alias")
+    return {kind: getattr(analysis, f"{kind}_size_in_bytes") for kind in kinds}

@@ -13,7 +13,7 @@ def resolve_hostname() -> None:
     socket.getaddrinfo(socket.gethostname(), None)
 
 
-def missing_libraries(files: list[str]) -> dict[str, list[str]]:
+def find_missing_libraries(files: list[str]) -> dict[str, list[str]]:
     """For each shared library, those that it needs and the loader cannot find. None of their code runs."""
     loader = re.search(r"/\S*/ld-[^/\s]*\.so\S*", Path("/proc/self/maps").read_text())
     if not loader or "musl" in loader[0]:

@@ -26,41 +26,41 @@ _WRONG_KEYWORD = re.compile(r"(?:unexpected keyword argument|multiple values for
 _WRONG_COUNT = re.compile(r"(\w+)(?:\.__\w+__)?\(\) (?:missing \d+ required|takes .* positional argument)")
 
 
-def built_in(name: str, optimise: bool) -> dict[str, list[Any]]:
+def run_built_in(name: str, optimise: bool) -> dict[str, list[Any]]:
     """Returns the functions' notes, and the errors of those that were written for another API."""
     notes: list[Any] = []
-    misfits: list[str] = []
+    api_errors: list[str] = []
 
     @contextlib.contextmanager
-    def forgiving_misfits() -> Iterator[None]:
+    def collect_api_errors() -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if not _is_misfit(error):
+            if not _is_api_error(error):
                 raise
-            misfits.append(f"{type(error).__name__}: {error}")
+            api_errors.append(f"{type(error).__name__}: {error}")
 
-    with _isolated(), forgiving_misfits():
+    with _isolate(), collect_api_errors():
         # Compiling takes most of the time, and these programs are too small to gain from optimisation.
         if not optimise and "jax_disable_most_optimizations" in jax.config.values:
             jax.config.update("jax_disable_most_optimizations", True)
         for function in _functions(importlib.import_module(f"jax_doctor.calls.{name}")):
-            with forgiving_misfits():
+            with collect_api_errors():
                 notes.append(function())
-    return {"notes": [note for note in notes if note], "misfits": misfits}
+    return {"notes": [note for note in notes if note], "api_errors": api_errors}
 
 
-def user_file(path: str) -> dict[str, list[Any]]:
+def run_user_file(path: str) -> dict[str, list[Any]]:
     """Every error counts, because the file was written for this environment."""
     sys.dont_write_bytecode = True
     sys.path.append(str(Path(path).parent))
     spec = importlib.util.spec_from_file_location(f"user_call_{Path(path).stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with _isolated():
+    with _isolate():
         spec.loader.exec_module(module)
         returned = [function() for function in _functions(module)]
-    return {"notes": [note for note in returned if isinstance(note, Note)], "misfits": []}
+    return {"notes": [note for note in returned if isinstance(note, Note)], "api_errors": []}
 
 
 def _functions(module: ModuleType) -> list[Callable[[], Any]]:
@@ -75,7 +75,7 @@ def _functions(module: ModuleType) -> list[Callable[[], Any]]:
 
 
 @contextlib.contextmanager
-def _isolated() -> Iterator[None]:
+def _isolate() -> Iterator[None]:
     """Sends what libraries write to the temporary folder, and undoes their changes to jax's options.
 
     The parent removes the folder: here, a failed save's threads could still be writing to it.
@@ -89,7 +89,7 @@ def _isolated() -> Iterator[None]:
             jax.config.update(option, value)
 
 
-def _is_misfit(error: Exception) -> bool:
+def _is_api_error(error: Exception) -> bool:
     """Whether the call itself used a name, argument or result that this release does not have."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     ours = [frame for frame in frames if _is_ours(frame)]

@@ -30,7 +30,7 @@ def make_mesh(devices: Sequence[Any], shape: Sequence[int] | None = None) -> Any
 
 
 def shardings(mesh: Any) -> tuple[Any, Any]:
-    """Those of the state and of the batch."""
+    """The shardings of the state and of the batch."""
     weights = {name: NamedSharding(mesh, PartitionSpec(*axes)) for name, (_, axes) in _WEIGHTS.items()}
     count = NamedSharding(mesh, PartitionSpec())
     state = {"weights": weights, "mean": weights, "variance": weights, "count": count}
@@ -47,7 +47,7 @@ def initial_values() -> tuple[Any, Any]:
     return state, tokens.astype(np.int32)
 
 
-def placed_values(mesh: Any) -> Any:
+def place_initial_values(mesh: Any) -> Any:
     """`initial_values` on the mesh, in the way that also works when the mesh spans processes."""
 
     def place(value: Any, sharding: Any) -> Any:

@@ -21,7 +21,7 @@ class Problem(NamedTuple):
 
 
 @functools.cache
-def problem(name: str, keywords: tuple[str, ...] = ()) -> Problem | None:
+def find_problem(name: str, keywords: tuple[str, ...] = ()) -> Problem | None:
     module, target = _resolve(name)
     if type(target) is Problem:
         return target

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-# Of a value plus the typical one. Rounding in float32 stays below 1e-5, and the faults are near 1.
+# Relative to the value plus the mean value. Rounding in float32 stays below 1e-5, and the faults are near 1.
 _TOLERANCE = 1e-3
 Pair = tuple[Any, Any]
 
@@ -35,7 +35,7 @@ def _normal(*shape: int) -> Any:
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def _wide(values: Any) -> Any:
+def _f64(values: Any) -> Any:
     return values.astype(np.float64)
 
 
@@ -51,7 +51,7 @@ def squared_lengths() -> Pair:
     """The fault is in the rows after the first 32768, and only in batches of less than 50000."""
     points, basis = _normal(36_000, 3), _normal(3, 3)
     lengths = jax.vmap(lambda basis, point: jnp.square(basis @ point).sum(), (None, 0))
-    return jax.jit(lengths)(basis, points), np.square(_wide(points) @ _wide(basis).T).sum(axis=1)
+    return jax.jit(lengths)(basis, points), np.square(_f64(points) @ _f64(basis).T).sum(axis=1)
 
 
 def _mean_gradient(curvature: Any) -> Pair:
@@ -61,7 +61,7 @@ def _mean_gradient(curvature: Any) -> Pair:
     def loss(centre: Any, points: Any) -> Any:
         return jax.vmap(lambda offset: offset @ slope + offset @ curvature @ offset)(points - centre).mean()
 
-    # Half as many points are compiled rightly.
+    # Half as many points are compiled correctly.
     return jax.jit(jax.grad(loss))(np.zeros(3, np.float32), np.ones((2**20, 3), np.float32)), -slope
 
 
@@ -95,7 +95,7 @@ def constant_mask_count() -> Pair:
 def scaled_layer() -> Pair:
     inputs, weights, bias = _normal(100, 15), _normal(32, 15), 50 * _normal(32)
     layer = jax.vmap(lambda row, weights, bias: 0.125 * (weights @ row + bias), (0, None, None))
-    return jax.jit(layer)(inputs, weights, bias), 0.125 * (_wide(inputs) @ _wide(weights).T + bias)
+    return jax.jit(layer)(inputs, weights, bias), 0.125 * (_f64(inputs) @ _f64(weights).T + bias)
 
 
 def euler_steps() -> Pair:
@@ -104,7 +104,7 @@ def euler_steps() -> Pair:
     def advance(state: Any, _: None) -> Pair:
         return state + (jnp.maximum(state @ first, 0) @ second + bias) / 16, None
 
-    expected = _wide(start)
+    expected = _f64(start)
     for _ in range(16):
         expected = expected + (np.maximum(expected @ first, 0) @ second + bias) / 16
     return lax.scan(advance, start, None, length=16)[0], expected
@@ -117,7 +117,7 @@ def masked_norm() -> Pair:
         return library.concatenate([kept, extra])
 
     rows, *rest = _normal(60, 256), _normal(4, 256), _normal(12) > 0, _normal(48) > 0
-    return jax.jit(normalise, static_argnums=0)(jnp, rows, *rest), normalise(np, _wide(rows), *rest)
+    return jax.jit(normalise, static_argnums=0)(jnp, rows, *rest), normalise(np, _f64(rows), *rest)
 
 
 def ordered_pairs() -> Pair:

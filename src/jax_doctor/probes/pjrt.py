@@ -6,12 +6,12 @@ import ctypes
 from ctypes import POINTER, Structure, c_int, c_int64, c_size_t, c_void_p
 
 _INT64_LIST = 2
+_HEADER = (("struct_size", c_size_t), ("extension_start", c_void_p))
 
 
 class _NamedValue(Structure):
     _fields_ = (
-        ("struct_size", c_size_t),
-        ("extension_start", c_void_p),
+        *_HEADER,
         ("name", c_void_p),
         ("name_size", c_size_t),
         ("type", c_int),
@@ -22,8 +22,7 @@ class _NamedValue(Structure):
 
 class _AttributesArgs(Structure):
     _fields_ = (
-        ("struct_size", c_size_t),
-        ("extension_start", c_void_p),
+        *_HEADER,
         ("attributes", POINTER(_NamedValue)),
         ("count", c_size_t),
     )
@@ -33,8 +32,7 @@ class _Api(Structure):
     """The start of PJRT_Api, which only ever grows at its end."""
 
     _fields_ = (
-        ("struct_size", c_size_t),
-        ("extension_start", c_void_p),
+        *_HEADER,
         ("version_struct_size", c_size_t),
         ("version_extension_start", c_void_p),
         ("major", c_int),
@@ -45,7 +43,7 @@ class _Api(Structure):
     )
 
 
-def _api(library: str) -> _Api:
+def _load_api(library: str) -> _Api:
     get_api = ctypes.CDLL(library).GetPjrtApi
     get_api.restype = POINTER(_Api)
     api: _Api = get_api().contents
@@ -53,13 +51,13 @@ def _api(library: str) -> _Api:
 
 
 def api_version(library: str) -> str:
-    api = _api(library)
+    api = _load_api(library)
     return f"{api.major}.{api.minor}"
 
 
 def stablehlo_range(library: str) -> list[str] | None:
     """The oldest and newest StableHLO that the plugin reads, if it says."""
-    api = _api(library)
+    api = _load_api(library)
     arguments = _AttributesArgs(ctypes.sizeof(_AttributesArgs))
     if not api.attributes or api.attributes(arguments):
         return None

@@ -15,7 +15,7 @@ _MICROBATCHES = 4
 
 
 def _train(mesh: Any) -> dict[str, Any]:
-    state, tokens = model.placed_values(mesh)
+    state, tokens = model.place_initial_values(mesh)
     step = model.jitted_step(mesh)
     losses = []
     # Accelerators multiply at reduced precision unless told otherwise.
@@ -39,7 +39,7 @@ def train_as_process(address: str, processes: int, rank: int, shape: list[int]) 
     return run
 
 
-def _accumulated_gradients(weights: Any, tokens: Any) -> Any:
+def _accumulate_gradients(weights: Any, tokens: Any) -> Any:
     def add(total: Any, microbatch: Any) -> tuple[Any, None]:
         gradients = jax.grad(jax.checkpoint(model.loss))(weights, microbatch)
         return jax.tree.map(lambda old, new: old + new / _MICROBATCHES, total, gradients), None
@@ -54,8 +54,8 @@ def accumulation_errors() -> dict[int, float]:
     expected = jax.jit(jax.grad(model.loss))(state["weights"], tokens)
     errors = {}
     for count in (1, jax.device_count()):
-        state, tokens = model.placed_values(model.make_mesh(jax.devices()[:count]))
-        found = jax.jit(_accumulated_gradients)(state["weights"], tokens)
+        state, tokens = model.place_initial_values(model.make_mesh(jax.devices()[:count]))
+        found = jax.jit(_accumulate_gradients)(state["weights"], tokens)
         errors[count] = float(np.max([_relative_error(found[name], expected[name]) for name in expected]))
     return errors
 
