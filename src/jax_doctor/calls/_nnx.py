@@ -1,7 +1,5 @@
 """The train loop that the calls of flax.nnx share."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

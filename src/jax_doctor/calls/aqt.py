@@ -1,7 +1,5 @@
 """A quantised matrix product."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

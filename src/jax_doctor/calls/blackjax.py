@@ -1,7 +1,5 @@
 """Sampling with NUTS."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import blackjax

@@ -1,7 +1,5 @@
 """Stepping an environment."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Asserting inside jit."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import chex

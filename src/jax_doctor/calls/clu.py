@@ -1,7 +1,5 @@
 """Collecting metrics."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 from clu import metrics, parameter_overview

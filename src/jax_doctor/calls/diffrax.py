@@ -1,7 +1,5 @@
 """Solving differential equations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import diffrax

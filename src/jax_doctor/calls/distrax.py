@@ -1,7 +1,5 @@
 """Sampling a distribution."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import distrax

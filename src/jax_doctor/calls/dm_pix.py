@@ -1,7 +1,5 @@
 """Processing an image."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import dm_pix as pix

@@ -1,7 +1,5 @@
 """A MapReduce program."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import drjax

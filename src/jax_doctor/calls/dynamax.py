@@ -1,7 +1,5 @@
 """Filtering state space models."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Solving a master equation."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import dynamiqs as dq

@@ -1,7 +1,5 @@
 """An equivariant tensor product."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import e3nn_jax as e3nn

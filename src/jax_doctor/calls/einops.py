@@ -1,7 +1,5 @@
 """Rearranging jax arrays."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import einops

@@ -1,7 +1,5 @@
 """Minimising with an evolution strategy."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import evosax

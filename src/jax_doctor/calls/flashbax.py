@@ -1,7 +1,5 @@
 """Filling and sampling replay buffers."""
 
-from __future__ import annotations
-
 import flashbax as fbx
 import jax
 import jax.numpy as jnp

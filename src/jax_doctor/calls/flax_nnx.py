@@ -1,7 +1,5 @@
 """An nnx train step."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

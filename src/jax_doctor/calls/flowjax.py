@@ -1,7 +1,5 @@
 """Evaluating a normalising flow."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 from flowjax import distributions, flows

@@ -1,7 +1,5 @@
 """Computing a forward Laplacian."""
 
-from __future__ import annotations
-
 import folx
 import jax.numpy as jnp
 import numpy as np

@@ -1,7 +1,5 @@
 """Reading a batch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import grain.python as grain

@@ -1,7 +1,5 @@
 """Stepping environments."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnax

@@ -1,7 +1,5 @@
 """A train step."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import haiku as hk

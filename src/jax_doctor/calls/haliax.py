@@ -1,7 +1,5 @@
 """Computing with named tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import haliax as hax

@@ -1,7 +1,5 @@
 """Interpolating."""
 
-from __future__ import annotations
-
 import interpax
 import jax
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Stepping a fluid."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jax_cfd import base as cfd

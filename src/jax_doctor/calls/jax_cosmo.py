@@ -1,7 +1,5 @@
 """Computing cosmological distances and a power spectrum."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Passing a dataclass through transformations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

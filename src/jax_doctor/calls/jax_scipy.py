@@ -3,8 +3,6 @@
 These modules import SciPy late, and on the CPU jaxlib borrows SciPy's LAPACK.
 """
 
-from __future__ import annotations
-
 import jax
 from jax.scipy import linalg, stats
 

@@ -1,7 +1,5 @@
 """Showing the progress of a scan."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import jax_tqdm

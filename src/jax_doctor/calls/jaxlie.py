@@ -1,7 +1,5 @@
 """Composing rigid transformations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jaxlie

@@ -1,7 +1,5 @@
 """Minimising with implicit differentiation."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Computing in mixed precision."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import jmp

@@ -1,7 +1,5 @@
 """Passing messages on a graph."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Fitting a model on the jax backend."""
 
-from __future__ import annotations
-
 import importlib
 import os
 from typing import Any

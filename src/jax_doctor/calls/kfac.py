@@ -1,7 +1,5 @@
 """A K-FAC train step."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

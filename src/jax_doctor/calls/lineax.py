@@ -1,7 +1,5 @@
 """Solving a linear system."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """A tree search."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Simulating a falling body."""
 
-from __future__ import annotations
-
 import mujoco
 from mujoco import mjx
 

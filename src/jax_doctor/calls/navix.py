@@ -1,7 +1,5 @@
 """Stepping an environment."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import navix

@@ -1,7 +1,5 @@
 """Estimating a variational state's energy and gradient."""
 
-from __future__ import annotations
-
 import netket as nk
 
 from jax_doctor.calls import expect_close

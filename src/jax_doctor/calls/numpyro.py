@@ -1,7 +1,5 @@
 """Inference with NUTS and SVI."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """An optimiser update."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Finding roots and minima."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

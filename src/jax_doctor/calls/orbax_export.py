@@ -1,7 +1,5 @@
 """Exporting a function as a SavedModel."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 import tensorflow as tf
 from orbax import export

@@ -1,7 +1,5 @@
 """Solving an optimal transport problem."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Differentiating a quantum circuit with jax."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

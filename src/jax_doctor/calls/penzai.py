@@ -1,7 +1,5 @@
 """Running a model on named arrays."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

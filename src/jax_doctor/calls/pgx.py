@@ -1,7 +1,5 @@
 """Playing a board game."""
 
-from __future__ import annotations
-
 import jax
 import numpy as np
 import pgx

@@ -1,7 +1,5 @@
 """Compiling a PyTensor graph with jax, as PyMC's jax samplers do."""
 
-from __future__ import annotations
-
 import numpy as np
 import pytensor
 import pytensor.tensor as pt

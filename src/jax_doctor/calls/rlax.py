@@ -1,7 +1,5 @@
 """Computing reinforcement learning losses."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import rlax

@@ -1,7 +1,5 @@
 """Saving and loading jax arrays."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 from safetensors.flax import load_file, save_file
 

@@ -1,7 +1,5 @@
 """Turning a SymPy expression into a module."""
 
-from __future__ import annotations
-
 import numpy as np
 import sympy
 import sympy2jax

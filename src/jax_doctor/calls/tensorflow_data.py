@@ -1,7 +1,5 @@
 """Feeding jax from tf.data."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import tensorflow as tf

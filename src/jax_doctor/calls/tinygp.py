@@ -1,7 +1,5 @@
 """Conditioning a Gaussian process."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Exchanging arrays with PyTorch."""
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import torch

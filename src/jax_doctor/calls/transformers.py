@@ -1,7 +1,5 @@
 """Running a Flax model of transformers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Rendering a tree of arrays."""
 
-from __future__ import annotations
-
 import jax.numpy as jnp
 import treescope
 
