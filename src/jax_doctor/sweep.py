@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -16,8 +15,6 @@ from jax_doctor.sources import is_test
 # Importing these is no part of using a library, and may run a program.
 _NOT_LIBRARY = {"benchmarks", "bin", "doc", "docs", "example", "examples", "scripts", "setup", "tools"}
 _NOT_LIBRARY |= {"conftest", "contrib", "experimental", "google", "internal", "test", "testing", "tests"}
-# A top-level file that begins with `lib` is a plain shared library, unless it is Python source.
-_MODULE_FILE = re.compile(r"(.+)/__init__\.py|(?!lib(?![^.]*\.py$))([^./]+)\.(?:[^/]*\.)?(?:py|so)")
 _TOOLS = {"jaxstack", "pip", "setuptools", "uv", "wheel"}
 MAX_UNRELATED = 40
 """With more top-level packages than this, as on Colab, only those built on jax are imported."""
@@ -38,7 +35,10 @@ class Sweep:
 
 def _public_modules(package: Package) -> set[str]:
     """Its packages at any depth, and its top-level modules."""
-    found = (match[1] or match[2] for match in filter(None, map(_MODULE_FILE.fullmatch, package.paths)))
+    found = [path.removesuffix("/__init__.py") for path in package.paths if path.endswith("/__init__.py")]
+    for file in (path for path in package.paths if "/" not in path and path.endswith((".py", ".so"))):
+        # A compiled module has the interpreter's tag in its name. libNAME.so is a plain shared library.
+        found.append(file.removesuffix(".py") if file.startswith("lib") else file.partition(".")[0])
     return {path.replace("/", ".") for path in found if all(map(_is_public, path.split("/")))}
 
 
