@@ -30,7 +30,7 @@ def with_calls(stack, folder, **files):
 
 
 def test_every_file_is_a_documented_check_of_its_own():
-    manual = (Path(__file__).parents[2] / "docs/calls.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/check/calls.md").read_text()
     documented = set(re.findall(r"^\| `([\w-]+)`", manual.partition("\n## The calls")[2], re.MULTILINE))
     assert {exercise.name for exercise in EXERCISES} == documented
     assert all(exercise.header.needs for exercise in EXERCISES)
