@@ -93,7 +93,7 @@ def test_a_check_that_no_longer_runs_is_not_mended():
 
     def left(**statuses):
         report = Report(tuple(Result(name, status, "") for name, status in statuses.items()))
-        return sorted(each.name for each in repair.failures_in(report, failed))
+        return sorted(each.name for each in repair.list_failures(report, failed))
 
     assert left(a="unverified") == left(a="fail", b="unverified") == ["a", "b"]
     assert left(a="pass", b="unverified") == []
@@ -111,7 +111,7 @@ def test_the_smallest_and_likeliest_changes_are_tried_first(culprits, missing, e
     years = {"lib": 2020, "jax": 2022, "tool": 2023}
     monkeypatch.setattr(
         releases,
-        "published",
+        "list_days",
         lambda _, name: {Version(str(n)): date(years[name], n, 1) for n in range(1, 5)},
     )
     tried = []
@@ -125,7 +125,7 @@ def test_the_smallest_and_likeliest_changes_are_tried_first(culprits, missing, e
 def test_a_late_patch_release_counts_as_old_as_its_series(monkeypatch):
     days = {"lib": {"2.0": 1, "2.1.0": 2, "2.1.1": 9, "2.2": 9}, "jax": {"0.7.0": 5}}
     monkeypatch.setattr(
-        releases, "published", lambda _, name: {Version(v): date(2025, n, 1) for v, n in days[name].items()}
+        releases, "list_days", lambda _, name: {Version(v): date(2025, n, 1) for v, n in days[name].items()}
     )
     tried, versions = [], {"lib": "2.1.1", "jax": "0.7.0"}
     start = repair.State(repair.Repair(), versions, (Result("a", "fail", "", ("lib",)),))
@@ -136,7 +136,7 @@ def test_a_late_patch_release_counts_as_old_as_its_series(monkeypatch):
 @pytest.mark.parametrize("first", [0, 1, 5, 19, 20])
 def test_the_nearest_turn_is_found_in_few_trials(first):
     tried = []
-    found = halving.nearest(range(20), lambda each: tried.append(each) or each >= first)
+    found = halving.find_nearest(range(20), lambda each: tried.append(each) or each >= first)
     assert (found, len(tried) <= 9) == (first if first < 20 else None, True)
 
 

@@ -25,29 +25,35 @@ def init(
         from jaxstack.api.ci import github_files
 
         files = {folder / name: content for name, content in github_files(folder).items()}
-    if path.exists():
-        # A project that has its matrix can still get the workflows.
-        if not ci or devices or shipped:
-            raise InputError(f"{path} exists already, and is left as it is.")
-    elif found := None if shipped else survey.of(folder):
-        from jaxstack.starter import draft
-
-        with (cache := Cache.from_environment()).in_use():
-            files[path] = draft.text(cache, found, devices).encode()
-    elif devices:
-        raise InputError("--device needs a project in the folder. The shipped matrix has every device.")
-    else:
-        root = shipped_files.ROOT
-        for source in (*root.glob("images/*/requirements.txt"), root / "stacks.yaml"):
-            files[folder / source.relative_to(root)] = source.read_bytes()
-    for target, content in files.items():
-        if target.exists() and target.read_bytes() != content:
-            raise InputError(f"{target} exists already, and is left as it is.")
-    for target, content in files.items():
-        atomic.write(target, content)
+    if not path.exists():
+        files |= _draft_files(path, devices, None if shipped else survey.read(folder))
+    elif not ci or devices or shipped:  # A project that has its matrix can still get the workflows.
+        raise InputError(f"{path} exists already, and is left as it is.")
+    _write_new(files)
     project = Project.load(path)
     if any(target.name == "requirements.txt" for target in files):
         with progress.reporting(progress.SILENT):
             for stack in project.matrix.select([]):
                 locking.render_files(project.cache, stack, project.locks(stack))
     return project
+
+
+def _write_new(files: dict[Path, bytes]) -> None:
+    for target, content in files.items():
+        if target.exists() and target.read_bytes() != content:
+            raise InputError(f"{target} exists already, and is left as it is.")
+    for target, content in files.items():
+        atomic.write(target, content)
+
+
+def _draft_files(path: Path, devices: Sequence[str], project: survey.Survey | None) -> dict[Path, bytes]:
+    if project:
+        from jaxstack.starter import draft
+
+        with (cache := Cache.from_environment()).in_use():
+            return {path: draft.write_matrix(cache, project, devices).encode()}
+    if devices:
+        raise InputError("--device needs a project in the folder. The shipped matrix has every device.")
+    root = shipped_files.ROOT
+    sources = (*root.glob("images/*/requirements.txt"), root / "stacks.yaml")
+    return {path.parent / source.relative_to(root): source.read_bytes() for source in sources}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
+from typing import TypeVar
 
 from jaxstack import matrix, spec
 from jaxstack.api import building, locking, registries
@@ -29,8 +30,10 @@ from jaxstack.search.trials import Proposal, Trials
 from jaxstack.source import outputs
 from jaxstack.spec import render
 
+T = TypeVar("T")
 
-def trials(project: Project) -> Trials:
+
+def _make_trials(project: Project) -> Trials:
     """Lets a search build and check any locks, with no change to the project's files."""
     store = project.store
     return Trials(
@@ -42,12 +45,15 @@ def trials(project: Project) -> Trials:
     )
 
 
-def adopt(project: Project, proposal: Proposal) -> None:
-    """Write what a search has found. If it cannot be written whole, nothing is."""
+def _adopt(project: Project, result: T, proposal: Proposal | None) -> T:
+    """Write what a search has found, and hand on its result. If it cannot be written whole, nothing is."""
+    if not proposal:
+        return result
     path = project.matrix.path
-    stacks = matrix.parse(path, proposal.after).stacks
-    for name in proposal.locks:
-        render.refuse_hand_edits(stacks[name])
+    stacks = lock_files.with_parents(matrix.parse(path, proposal.after).stacks.values())
+    rendered = [stacks[name] for name in proposal.locks if not stacks[name].published]
+    for stack in rendered:
+        render.refuse_hand_edits(stack)
     if path.read_bytes() != proposal.before:
         raise JaxstackError(f"{path} was changed meanwhile, and is left as it is. Run the command again.")
     for name, locks in proposal.locks.items():
@@ -56,8 +62,9 @@ def adopt(project: Project, proposal: Proposal) -> None:
     atomic.write(path, proposal.after)
     project.matrix = matrix.load(path)
     with progress.reporting(progress.SILENT):
-        for name in proposal.locks:
-            locking.render_files(project.cache, stacks[name], lock_files.read(project.cache, stacks[name]))
+        for stack in rendered:
+            locking.render_files(project.cache, stack, lock_files.read(project.cache, stack))
+    return result
 
 
 def add(
@@ -65,19 +72,13 @@ def add(
 ) -> adding.Addition:
     """Add a jax release, at a date when its libraries pass the checks."""
     with project.working():
-        result, proposal = adding.add(trials(project), project.matrix, version, devices, as_of)
-        if proposal:
-            adopt(project, proposal)
-    return result
+        return _adopt(project, *adding.add(_make_trials(project), project.matrix, version, devices, as_of))
 
 
 def fix(project: Project, stack: Stack | str) -> fixstack.StackFix:
     """Find the smallest change that makes the checks pass, and write it into the matrix and the locks."""
     with project.working(), memory.shared():
-        result, proposal = fixstack.fix(trials(project), project.matrix, project.stack(stack))
-        if proposal:
-            adopt(project, proposal)
-    return result
+        return _adopt(project, *fixstack.fix(_make_trials(project), project.matrix, project.stack(stack)))
 
 
 def fix_environment(python: str) -> fixenvironment.EnvironmentFix:
@@ -92,26 +93,27 @@ def upgrade_packages(
     project: Project, stacks: Sequence[Stack], requests: Sequence[str]
 ) -> dict[str, list[Change]]:
     """Move single pins and hold the rest. Returns what changed in each lock."""
-    with project.working():
-        changed, proposal = upgrade.upgrade(project.cache, project.matrix, stacks, requests)
-        if proposal:
-            adopt(project, proposal)
-    return changed
+    with project.working(), memory.shared():
+        return _adopt(project, *upgrade.upgrade(project.cache, project.matrix, stacks, requests))
 
 
-def project_for(path: Path, names: Sequence[str], reporter: Reporter | None = None) -> Project:
+def open_project(path: Path, names: Sequence[str], reporter: Reporter | None = None) -> Project:
     """In a folder with no matrix, lock files and published images get the shipped matrix's settings."""
     if path == Path("stacks.yaml") and not path.exists() and not any(map(operands.names_a_stack, names)):
         path = shipped.ROOT / "stacks.yaml"
     return Project.load(path, reporter=reporter)
 
 
-def pair(project: Project, first: str, second: str, python: str | None = None) -> tuple[Operand, Operand]:
+def read_pair(
+    project: Project, first: str, second: str, python: str | None = None
+) -> tuple[Operand, Operand]:
     """Two stacks, lock files or published images, for `diff` and `bisect`."""
     if python not in (None, *PYTHONS):
         raise InputError(f"--python {python}: choose from {', '.join(PYTHONS)}.")
     with project.working():
         stacks = {name: project.stack(name) for name in (first, second) if operands.names_a_stack(name)}
+        if python and not any(Path(name).is_file() for name in (first, second)):
+            raise InputError("--python is for lock files. A stack or an image has its own Python.")
         beside = next(iter(stacks.values()), None)
 
         def find(name: str) -> Operand:
@@ -119,9 +121,9 @@ def pair(project: Project, first: str, second: str, python: str | None = None) -
                 locks = locking.lock(project.cache, project.matrix, stack)
                 return Operand(stack.name, locks.pins, locks.as_of, stack, is_stack=True)
             if Path(name).is_file():
-                return operands.of_file(project.matrix, Path(name), beside, python)
+                return operands.read_file(project.matrix, Path(name), beside, python)
             built = _list_built(project)
-            return operands.of_reference(project.store, name, beside or project.matrix.select([])[0], built)
+            return operands.read_reference(project.store, name, beside or project.matrix.select([])[0], built)
 
         return find(first), find(second)
 
@@ -142,14 +144,14 @@ def diff(
 ) -> differences.Difference:
     """Compare the images. With a `target` or `step`, also the memory that a step needs in each."""
 
-    def image_of(operand: Operand) -> Image:
+    def load_image(operand: Operand) -> Image:
         if operand.is_stack:
             return project.build(operand.like).image
-        return operand.published or operands.image_of(trials(project), operand)
+        return operand.published or operands.build_image(_make_trials(project), operand)
 
     with project.working():
         compilation = differences.Compilation(target, step) if target or step is not None else None
-        return building.retrying(lambda: differences.of_images(project.store, a, b, image_of, compilation))
+        return building.retrying(lambda: differences.of_images(project.store, a, b, load_image, compilation))
 
 
 def bisect(
@@ -166,10 +168,10 @@ def bisect(
     """Find the package version that makes the command `line` fail."""
     job = command.job(line, timeout=timeout, network=network, writable=writable)
     with project.working():
-        return bisecting.bisect(command.Command(trials(project), job, error), good, bad)
+        return bisecting.bisect(command.Command(_make_trials(project), job, error), good, bad)
 
 
-def overview(
+def survey_matrix(
     project: Project, stacks: Sequence[Stack], registry: str | None = None, *, published: bool = False
 ) -> page.Overview:
     """The matrix as it stands. With `published`, the registry is asked which rev each image is."""
@@ -197,8 +199,8 @@ def overview(
 
 def write_overview(found: page.Overview, path: Path, *, markdown: bool = False) -> None:
     outputs.refuse_foreign(path)
-    atomic.write(path, overview_text(found, markdown=markdown).encode())
+    atomic.write(path, format_overview(found, markdown=markdown).encode())
 
 
-def overview_text(found: page.Overview, *, markdown: bool = False) -> str:
+def format_overview(found: page.Overview, *, markdown: bool = False) -> str:
     return page.markdown(found) if markdown else page.html(found)

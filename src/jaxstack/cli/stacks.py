@@ -117,7 +117,7 @@ def lock(
         return 0
 
     def report(stack: "Stack") -> bool:
-        state = locking.state(project.cache, stack)
+        state = locking.read_state(project.cache, stack)
         at_first_use = project.awaits_first_use(stack) and not patterns
         click.echo(f"{stack.name}: {'to be locked at first use' if at_first_use else state}")
         return state == "current" or at_first_use

@@ -22,8 +22,8 @@ python_option = click.option("--python", metavar="3.X", help="For lock files. De
 def _open_pair(first: str, second: str, python: str | None) -> tuple["Project", "Operand", "Operand"]:
     from jaxstack.api import upkeep
 
-    project = upkeep.project_for(common.matrix_path(), [first, second], TERMINAL)
-    return project, *upkeep.pair(project, first, second, python)
+    project = upkeep.open_project(common.matrix_path(), [first, second], TERMINAL)
+    return project, *upkeep.read_pair(project, first, second, python)
 
 
 @click.command()
@@ -164,11 +164,11 @@ def report(
     if as_json and (markdown or output):
         raise click.UsageError("--json writes to stdout, and goes with neither --markdown nor --output.")
     project = common.open_project()
-    overview = upkeep.overview(project, project.matrix.select(patterns), registry, published=published)
+    overview = upkeep.survey_matrix(project, project.matrix.select(patterns), registry, published=published)
     if as_json:
         common.print_json(asdict(overview))
     elif markdown and not output:
-        click.echo(upkeep.overview_text(overview, markdown=True).encode(), nl=False)
+        click.echo(upkeep.format_overview(overview, markdown=True).encode(), nl=False)
     else:
         path = output or Path("report.html")
         upkeep.write_overview(overview, path, markdown=markdown)

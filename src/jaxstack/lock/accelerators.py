@@ -5,24 +5,23 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from jaxstack.errors import InputError
-from jaxstack.matrix import Stack, values
+from jaxstack.matrix import Stack
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.pins.format import Pin
 from jaxstack.pins.origins import Local
-from jaxstack.readers.declared import Declared
+from jaxstack.solver.problem import Problem, parse_name
 
 JAX_FAMILY = frozenset(name for device in DEVICES.values() for name in device.held)
 DEVICE_EXTRA = re.compile(r"cpu|gpu|tpu|cuda.*|rocm.*")
 """The names of jax's extras for devices. Projects name theirs alike."""
-_CUDA_LIBRARY = re.compile(r"nvidia-(cu|nccl|nv).*")
+CUDA_LIBRARY = re.compile(r"nvidia-(cu|nccl|nv).*")
 _CORE = re.compile(r"nvidia-(?:cuda-runtime|cublas|cudnn|nccl)(?:-cu(\d+))?|jax-cuda(\d+)-plugin")
 
 
 def is_cuda_library(name: str) -> bool:
-    return bool(_CUDA_LIBRARY.fullmatch(name))
+    return bool(CUDA_LIBRARY.fullmatch(name))
 
 
 def _foreign_plugins(device: Device) -> set[str]:
@@ -36,16 +35,16 @@ def _goes_with_plugin(name: str, device: Device) -> bool:
     return is_cuda_library(name) and f"cuda{major[1] if major else 13}" != device.name
 
 
-def for_device(stack: Stack, inputs: Declared) -> Declared:
+def fit_device(stack: Stack, problem: Problem) -> Problem:
     """With no other device's plugin, however the project asks for it, unless the matrix names that plugin."""
-    first, *others = inputs.requirements
-    of_matrix = {_name(line) for line in others if line not in inputs.from_files}
+    first, *others = problem.requirements
+    of_matrix = {parse_name(line) for line in others if line not in problem.from_files}
     foreign = _foreign_plugins(stack.device) - of_matrix
     dropped: list[str] = []
     demoted: list[str] = []
 
-    def converted(lines: Iterable[str]) -> tuple[str, ...]:
-        names = {line: _name(line) for line in lines}
+    def convert(lines: Iterable[str]) -> tuple[str, ...]:
+        names = {line: parse_name(line) for line in lines}
         # A list that holds the plugin itself, as from `pip freeze`, also holds the plugin's own libraries.
         lists_plugin = any(name.startswith("jax-cuda") for name in foreign & set(names.values()))
         kept = []
@@ -63,31 +62,26 @@ def for_device(stack: Stack, inputs: Declared) -> Declared:
                 kept.append(line)
         return tuple(kept)
 
-    requirements = (first, *converted(others))
+    requirements = (first, *convert(others))
     asked = " ".join(requirements)
-    projects = {
-        path: replace(
-            project,
-            dependencies=converted(project.dependencies),
-            extras={
-                name: converted(lines) if name in asked else lines for name, lines in project.extras.items()
-            },
-        )
-        for path, project in inputs.projects.items()
-    }
+    projects = {}
+    for path, project in problem.projects.items():
+        needed = convert(project.dependencies)
+        extras = {name: convert(lines) if name in asked else lines for name, lines in project.extras.items()}
+        projects[path] = replace(project, dependencies=needed, extras=extras)
     notes = [f"{stack.name}: its device replaces {', '.join(sorted(set(dropped)))}."] if dropped else []
     return replace(
-        inputs,
+        problem,
         requirements=requirements,
-        from_files=converted(inputs.from_files),
+        from_files=convert(problem.from_files),
         projects=projects,
-        constraints=(*inputs.constraints, *demoted),
-        exclude=(*inputs.exclude, *(sorted(foreign) if stack.resolver == "uv" else ())),
-        notes=(*inputs.notes, *notes),
+        constraints=(*problem.constraints, *demoted),
+        exclude=(*problem.exclude, *(sorted(foreign) if stack.resolver == "uv" else ())),
+        notes=(*problem.notes, *notes),
     )
 
 
-def without(
+def drop_foreign(
     pins: Mapping[str, Pin], device: Device, exclude: Collection[str], *, has_graph: bool
 ) -> dict[str, Pin]:
     """A project's locked pins, less other devices' plugins, the excluded ones, and what only those need."""
@@ -112,7 +106,7 @@ def _is_library(pin: Pin | None) -> bool:
     return bool(pin and not isinstance(pin.origin, Local) and pin.name not in JAX_FAMILY)
 
 
-def brought_by(pins: Mapping[str, Pin], names: Iterable[str]) -> list[str]:
+def list_users(pins: Mapping[str, Pin], names: Iterable[str]) -> list[str]:
     """The packages that need these CUDA libraries, other than further CUDA libraries."""
     users = {user for name in names for user in pins[name].via if user in pins}
     if "cuda-toolkit" in users:  # It only bundles the libraries.
@@ -129,7 +123,7 @@ def refuse_two_cudas(stack: Stack, pins: Mapping[str, Pin]) -> None:
         return
     own = stack.device.name.removeprefix("cuda")
     other = next(major for major in sorted(majors, reverse=True) if major != own)
-    culprits = " and ".join(brought_by(pins, majors[other]) or majors[other])
+    culprits = " and ".join(list_users(pins, majors[other]) or majors[other])
     ways = [f"Use a cuda{other} stack"] if f"cuda{other}" in DEVICES and stack.device.kind == "gpu" else []
     ways.append(f"{'or take' if ways else 'Take'} a build of {culprits} that is not for CUDA {other}")
     raise InputError(
@@ -144,7 +138,3 @@ TORCH_FOR_CPU = (
     "  indexes: [https://.../whl/cpu]\n"
     "With a lock of your own, name that index for torch in the project, and lock it again."
 )
-
-
-def _name(line: str) -> str:
-    return "" if values.is_location(line) else canonicalize_name(Requirement(line).name)

@@ -1,9 +1,6 @@
 """The lock of a published stack, which is read from its image, and fitting a workload around it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-
-from packaging.version import Version
 
 from jaxstack.cache import Cache
 from jaxstack.errors import InputError
@@ -14,8 +11,10 @@ from jaxstack.matrix import Stack, values
 from jaxstack.oci import pulled, scan
 from jaxstack.oci.store import Store
 from jaxstack.pins import format
+from jaxstack.pins.changes import Pins
 from jaxstack.pins.format import Pin
-from jaxstack.readers.declared import Declared
+from jaxstack.solver import releases
+from jaxstack.solver.problem import Problem
 
 
 def read(cache: Cache, stack: Stack, locks: Locks) -> Locks:
@@ -38,45 +37,36 @@ def read(cache: Cache, stack: Stack, locks: Locks) -> Locks:
     return locks.with_pins(format.parse(text.decode(), f"{reference}:/{format.IN_IMAGE}").pins, "")
 
 
-def applied(index: Index, inputs: Declared, installed: Mapping[str, Pin]) -> Declared:
+def fit_image(index: Index, stack: Stack, problem: Problem, image: Pins) -> Problem:
     """With the image's packages as requirements, so that what they need still holds when a pin moves.
 
     One that the index does not offer, such as the publisher's private package, stays as it is.
     """
-
-    def uploaded(pin: Pin) -> str | None:
-        try:
-            files = [] if pin.origin else index.files(pin.name)
-        except RefusedError:
-            return None
-        same = [file for file in files if file.version == Version(pin.version) and file.sha256 in pin.hashes]
-        days = [file.uploaded.date().isoformat() if file.uploaded else values.ANY_DATE for file in same]
-        return max(days, default=None)
-
+    pins = [pin for name, pin in image.items() if name not in problem.locked]
     with parallel.Pool(parallel.CONNECTIONS) as pool:
-        days = dict(zip(installed, pool.each(uploaded, installed.values()), strict=True))
-    asked = {line.partition("@")[0].strip() for line in inputs.requirements if "@" in line}
-    fixed = [name for name, day in days.items() if not day and name not in asked]
-    for line in inputs.named():
-        if line.name in fixed and (version := installed[line.name].version) and version not in line.specifier:
-            fixed.remove(line.name)
-    later = {name: day for name, day in days.items() if day and day > (inputs.as_of or "")}
+        found = pool.each(lambda pin: _find_upload_day(index, pin), pins)
+    days = {pin.name: day for pin, day in zip(pins, found, strict=True) if day}
+    fixed = [pin.name for pin in pins if pin.name not in days and not _asks_for_another(problem, pin)]
+    later = {name: day for name, day in days.items() if day > (problem.as_of or "")}
     return replace(
-        inputs,
-        requirements=(*inputs.requirements, *(name for name, day in days.items() if day)),
-        exclude=(*inputs.exclude, *fixed),
-        dates={**later, **inputs.dates},
+        problem,
+        requirements=(*problem.requirements, *days),
+        exclude=(*problem.exclude, *fixed),
+        dates={**later, **problem.dates},
+        installed={name: pin for name, pin in image.items() if name not in stack.exclude},
     )
 
 
-def merged(stack: Stack, pins: Mapping[str, Pin], installed: Mapping[str, Pin]) -> dict[str, Pin]:
-    """The image's own pin stays wherever the workload takes the same files."""
+def _find_upload_day(index: Index, pin: Pin) -> str | None:
+    try:
+        files = [file for file in releases.list_files(index, pin) if file.sha256 in pin.hashes]
+    except RefusedError:
+        return None
+    days = [file.uploaded.date().isoformat() if file.uploaded else values.ANY_DATE for file in files]
+    return max(days, default=None)
 
-    def is_same(pin: Pin) -> bool:
-        other = installed.get(pin.name)
-        return bool(
-            other and not pin.origin and other.version == pin.version and set(other.hashes) & set(pin.hashes)
-        )
 
-    kept = {name: pin for name, pin in installed.items() if name not in stack.exclude}
-    return format.by_name({**kept, **{name: pin for name, pin in pins.items() if not is_same(pin)}}.values())
+def _asks_for_another(problem: Problem, pin: Pin) -> bool:
+    has_url = any(line.partition("@")[0].strip() == pin.name for line in problem.requirements if "@" in line)
+    limits = [line.specifier for line in problem.named() if line.name == pin.name and pin.version]
+    return has_url or any(pin.version not in each for each in limits)

@@ -1,6 +1,6 @@
 """A stack's locks as one value, and the files that hold them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -22,7 +22,7 @@ State = Literal["current", "stale", "missing"]
 @dataclass(frozen=True)
 class Locks:
     declared: Declared
-    """What the resolver would be given today."""
+    """What the stack declares today."""
     packages: Lock | None
     system: SystemLock
     parent: "Locks | None"
@@ -32,8 +32,16 @@ class Locks:
         return self.packages.pins if self.packages else {}
 
     @property
+    def followed(self) -> Mapping[str, Pin]:
+        return self.parent.pins if self.parent else {}
+
+    @property
     def as_of(self) -> str:
         return self.packages.as_of if self.packages else ""
+
+    @property
+    def is_from_0_2_0(self) -> bool:
+        return bool(self.packages and not self.packages.settings)
 
     @property
     def state(self) -> State:
@@ -47,16 +55,14 @@ class Locks:
             return False
         if any(map(_is_unusable, self.pins.values())):
             return False
-        return self.packages.inputs == self._digest() and self.packages.settings in (None, self._settings)
-
-    @property
-    def _settings(self) -> str:
-        return self.declared.settings_digest
+        has_settings = self.packages.settings in (None, self.declared.settings_digest)
+        return has_settings and self.packages.inputs == self._digest()
 
     def with_pins(self, pins: Mapping[str, Pin], as_of: str) -> "Locks":
         """The same, with `pins` as the current lock."""
+        declared = self.declared
         lock = Lock(
-            pins, as_of, self.declared.dates, self._digest(), self._settings, self.declared.resolution
+            pins, as_of, declared.dates, self._digest(), declared.settings_digest, declared.resolution
         )
         return replace(self, packages=lock)
 
@@ -73,6 +79,11 @@ def _is_unusable(pin: Pin) -> bool:
     return isinstance(pin.origin, Git) and ("://****@" in pin.origin.url or pin.origin.needs_lfs)
 
 
+def with_parents(stacks: Iterable[Stack]) -> dict[str, Stack]:
+    """By name, each after its parent."""
+    return {each.name: each for stack in stacks for each in stack.lineage}
+
+
 def path_of(stack: Stack) -> Path:
     return stack.folder / "requirements.txt"
 
@@ -81,8 +92,8 @@ def read(cache: Cache, stack: Stack, parent: Locks | None = None, *, afresh: boo
     """From images/. `parent` stands in for the parent's files. With `afresh`, the pins are not read."""
     parent = parent or (read(cache, stack.parent) if stack.parent else None)
     packages = format.read(path_of(stack)) if not afresh and path_of(stack).exists() else None
-    stored = system.read(stack)
-    locks = Locks(reading.of(cache, stack), packages, replace(stored, tools=()) if afresh else stored, parent)
+    stored = replace(system.read(stack), tools=()) if afresh else system.read(stack)
+    locks = Locks(reading.read(cache, stack), packages, stored, parent)
     if locks.declared.locks and locks.has_current_packages:
         lockedfiles.check_local_pins(cache, locks.declared, locks.pins.values())
     return locks

@@ -23,9 +23,8 @@ class SystemLock:
 
 def read(stack: Stack) -> SystemLock:
     image, tools = _read_image(stack), _read_tools(stack)
-    return SystemLock(
-        image, bool(image) == bool(stack.base.image) and bool(tools) == bool(stack.tools), tools
-    )
+    is_current = bool(image) == bool(stack.base.image) and bool(tools) == bool(stack.tools)
+    return SystemLock(image, is_current, tools)
 
 
 def _read_image(stack: Stack) -> str | None:
@@ -68,10 +67,10 @@ def resolve(
             image = image or parent.base_image
         if (stack.parent.tools, stack.parent.platform) == (stack.tools, stack.platform):
             tools = tools or parent.tools
-    return SystemLock(image or _newest_image(cache, stack), True, tools or _newest_tools(stack))
+    return SystemLock(image or _pin_image(cache, stack), True, tools or _solve_tools(stack))
 
 
-def _newest_image(cache: Cache, stack: Stack) -> str | None:
+def _pin_image(cache: Cache, stack: Stack) -> str | None:
     if not stack.base.image or "@" in stack.base.image:
         return stack.base.image
     from jaxstack.oci import pulled
@@ -79,7 +78,7 @@ def _newest_image(cache: Cache, stack: Stack) -> str | None:
     return f"{stack.base.image}@{pulled.resolve(cache, stack.base.image)}"
 
 
-def _newest_tools(stack: Stack) -> tuple[conda.Package, ...]:
+def _solve_tools(stack: Stack) -> tuple[conda.Package, ...]:
     if not stack.tools:
         return ()
     try:

@@ -19,7 +19,7 @@ from jaxstack.pins.origins import Archive
 
 if TYPE_CHECKING:
     from jaxstack.index.client import File, Index
-    from jaxstack.solver.problem import Problem
+    from jaxstack.solver.problem import Terms
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class _WrongHashError(JaxstackError):
 _CHOSEN = Table("artifacts", Artifact, shared=True)
 
 
-def downloads_for(cache: Cache, inputs: "Problem") -> "Downloads":
-    return Downloads(cache, inputs.sources, inputs.python, inputs.platform)
+def open_downloads(cache: Cache, terms: "Terms") -> "Downloads":
+    return Downloads(cache, terms.sources, terms.python, terms.platform)
 
 
 class Downloads:
@@ -68,8 +68,8 @@ class Downloads:
         """The best wheel among the pin's hashes, or else its source archive."""
 
         def make() -> Artifact:
-            failure = self._gone(pin)
-            for file in self._offered(pin):
+            failure = self._explain_gone(pin)
+            for file in self._list_offered(pin):
                 if file.sha256:
                     return Artifact(file.filename, file.sha256, self.index.size(file))
                 try:
@@ -89,8 +89,8 @@ class Downloads:
         if self.is_intact(artifact):
             advance(artifact.size)
             return self.path(artifact)
-        failure = self._gone(pin)
-        for file in self._offered(pin):
+        failure = self._explain_gone(pin)
+        for file in self._list_offered(pin):
             if file.filename == artifact.filename and file.sha256 in (None, artifact.sha256):
                 try:
                     sized = replace(file, size=artifact.size)
@@ -112,7 +112,7 @@ class Downloads:
         file.replace(self.path(artifact))
         return artifact
 
-    def _offered(self, pin: Pin) -> list["File"]:
+    def _list_offered(self, pin: Pin) -> list["File"]:
         """The pin's files that fit the image and are not known to differ from the lock, the best first."""
         from jaxstack.index.client import File
 
@@ -139,7 +139,7 @@ class Downloads:
                 )
             return self.adopt(scratch / file.filename, sha256)
 
-    def _gone(self, pin: Pin) -> JaxstackError:
+    def _explain_gone(self, pin: Pin) -> JaxstackError:
         return JaxstackError(
             f"the package index has no file of {pin.requirement} for Python {self.python} on {self.platform} "
             "with a hash that the lock allows. If it has left the index, run `jaxstack lock --upgrade`."

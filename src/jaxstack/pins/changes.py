@@ -15,6 +15,11 @@ class Change:
     after: str | None
     """None stands for absent."""
 
+    @property
+    def is_move(self) -> bool:
+        """Whether the package neither comes nor goes."""
+        return bool(self.before and self.after)
+
     def __str__(self) -> str:
         return f"{self.name} {self.before or 'absent'} -> {self.after or 'absent'}"
 

@@ -118,12 +118,10 @@ def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
             header[match[1]] = match[2]
         requirement, _, comment = f" {line}".partition(" #")
         if requirement.strip():
-            pins.append(pin_of(requirement.strip(), f"{origin}:{number}", advice))
+            pins.append(parse_pin(requirement.strip(), f"{origin}:{number}", advice))
         if comment.startswith(" via ") and pins:
-            via = tuple(
-                name for name in comment.removeprefix(" via ").split(", ") if not name.startswith("-")
-            )
-            pins[-1] = replace(pins[-1], via=via)
+            via = [name for name in comment.removeprefix(" via ").split(", ") if not name.startswith("-")]
+            pins[-1] = replace(pins[-1], via=tuple(via))
         number += entry.count("\n") + 1
     dates = dict(entry.partition("=")[::2] for entry in header.get("dates", "").split())
     undated = header.get("undated", "").split()
@@ -132,7 +130,7 @@ def parse(text: str, origin: str, advice: str = _RELOCK) -> Lock:
     return Lock(by_name(pins), header.get("as_of", ""), dates, *made_from)
 
 
-def pin_of(line: str, where: str, advice: str) -> Pin:
+def parse_pin(line: str, where: str, advice: str) -> Pin:
     if not (match := _PIN.fullmatch(line)):
         raise InputError(f"{where}: `{line[:80]}` is not a pin. {advice}")
     hashes = tuple(sorted(re.findall(r"[0-9a-f]{64}", match["hashes"])))

@@ -6,7 +6,6 @@ import posixpath
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,9 +19,8 @@ from jaxstack.host import platforms, process, progress, shipped
 from jaxstack.index import tags
 from jaxstack.matrix import Stack, values
 from jaxstack.pins.format import Pin
-from jaxstack.readers.declared import Declared
 from jaxstack.readers.pyproject import Pyproject
-from jaxstack.solver.problem import LocalProject, Problem
+from jaxstack.solver.problem import LocalProject, Problem, Terms
 from jaxstack.source import packages
 from jaxstack.source.packages import LocalPackage
 
@@ -48,25 +46,21 @@ _ANSWERS = Table("project-metadata", _Answer)
 
 
 def build_requirements(project: Path) -> list[str]:
-    return list(Pyproject.of(project).table.get("build-system", {}).get("requires", _DEFAULT_BACKEND))
+    return list(Pyproject.read(project).table.get("build-system", {}).get("requires", _DEFAULT_BACKEND))
 
 
 def resolve_tools(cache: Cache, index: "Index", tools: Problem, package: str) -> dict[str, Pin]:
     """Pins for a backend's requirements. The constraints hold the stack's jax, whatever its date."""
-    from jaxstack.solver import resolvers
+    from jaxstack.solver import releases, resolvers
 
     held = dict.fromkeys((Requirement(line).name for line in tools.constraints), values.ANY_DATE)
-    tools = replace(
-        tools,
-        as_of=tools.as_of or datetime.now(UTC).date().isoformat(),
-        constraints=(*tools.constraints, *tools.build_constraints),
-        dates={**tools.dates, **held},
-    )
+    as_of = tools.as_of or releases.today().isoformat()
+    tools = replace(tools.constrain(*tools.build_constraints), as_of=as_of, dates={**tools.dates, **held})
     try:
         with suppress(resolvers.UnsatisfiableError):
-            return resolvers.resolve(cache, index, tools)
+            return resolvers.solve(cache, index, tools)
         # A project is often younger than its jax, and asks for a backend that came out after the date.
-        return resolvers.resolve(cache, index, replace(tools, as_of=_find_first_day(index, tools)))
+        return resolvers.solve(cache, index, replace(tools, as_of=_find_first_day(index, tools)))
     except resolvers.UnsatisfiableError as error:
         raise resolvers.UnsatisfiableError(
             f"the build requirements of {package} cannot be met with the stack's jax and `dates`. Change "
@@ -81,13 +75,13 @@ def _find_first_day(index: "Index", tools: Problem) -> str:
     lines, days = [*tools.named(), *map(Requirement, tools.build_constraints)], [tools.as_of or ""]
     for name in {canonicalize_name(line.name) for line in lines} - tools.dates.keys():
         limits = [line.specifier for line in lines if canonicalize_name(line.name) == name]
-        released = releases.published(index, name).items()
+        released = releases.list_days(index, name).items()
         fitting = [str(day) for version, day in released if day and all(version in each for each in limits)]
         days.append(min(fitting, default=""))
     return max(days)
 
 
-def ask(cache: Cache, stack: Stack, inputs: Declared, path: str) -> LocalProject:
+def ask(cache: Cache, stack: Stack, terms: Terms, path: str) -> LocalProject:
     """The backend runs on the host, on a copy, and again only when a file that it read has changed."""
     from packaging.metadata import parse_email
 
@@ -96,11 +90,11 @@ def ask(cache: Cache, stack: Stack, inputs: Declared, path: str) -> LocalProject
     has_jax = stack.jax != NO_JAX_YET and any("jax" in line for line in build_requirements(stack.root / path))
     held = (f"jax=={stack.jax}",) if has_jax else ()
     history = package.history and package.history.tags
-    key = key_of(str(stack.root / path), stack.python, dict(inputs.env), history, held)
+    key = key_of(str(stack.root / path), stack.python, dict(terms.env), history, held)
     answer = cache.get_or_make(
         _ANSWERS,
         key,
-        lambda: _run(cache, replace(inputs, constraints=held), package, path),
+        lambda: _run(cache, replace(terms, constraints=held), package, path),
         lambda answer: answer.digest == _digest(package, answer.read),
     )
     metadata, _ = parse_email(answer.metadata)
@@ -125,15 +119,6 @@ def ask(cache: Cache, stack: Stack, inputs: Declared, path: str) -> LocalProject
     )
 
 
-def with_versions(cache: Cache, stack: Stack, inputs: Declared) -> Declared:
-    """With the version of each local project that does not state one."""
-    projects = {
-        path: replace(project, version=project.version or ask(cache, stack, inputs, path).version)
-        for path, project in inputs.projects.items()
-    }
-    return replace(inputs, projects=projects)
-
-
 def _digest(package: LocalPackage, read: list[str]) -> str:
     """Of the files that were read, and of the names in the folders that were listed."""
     wanted = {*read, package.path, *(f"{package.path}/{name}" for name in packages.PROJECT_FILES)}
@@ -144,19 +129,17 @@ def _digest(package: LocalPackage, read: list[str]) -> str:
     )
 
 
-def _run(cache: Cache, inputs: Declared, package: LocalPackage, path: str) -> _Answer:
+def _run(cache: Cache, terms: Terms, package: LocalPackage, path: str) -> _Answer:
     from jaxstack.index.client import Index
     from jaxstack.solver import resolvers
 
-    tools = Declared(inputs.root, inputs.python, platforms.native(), inputs.as_of, ())
-    tools = replace(
-        tools,
-        constraints=inputs.constraints,
-        dates=inputs.dates,
-        sources=inputs.sources,
-        build_constraints=inputs.build_constraints,
+    tools = Problem(
+        *(terms.root, terms.python, platforms.native(), terms.as_of, (), terms.constraints),
+        dates=terms.dates,
+        sources=terms.sources,
+        build_constraints=terms.build_constraints,
     )
-    python, index = conda.tool(cache, f"python{inputs.python}"), Index(inputs.sources)
+    python, index = conda.tool(cache, f"python{terms.python}"), Index(terms.sources)
     # The wheel is built without the shell's variables, and its dependencies must be the ones that are locked.
     env = {name: value for name, value in os.environ.items() if _OF_THE_HOST.fullmatch(name)}
     with progress.step(f"reading the dependencies of {path}"), cache.scratch() as scratch:
@@ -167,11 +150,8 @@ def _run(cache: Cache, inputs: Declared, package: LocalPackage, path: str) -> _A
             pins = resolve_tools(cache, index, replace(tools, requirements=(*requires, "build")), path)
             resolvers.install(cache, index, tools, pins.values(), f"--python={python}", f"--target={folder}")
             script, result = shipped.TEMPLATES / "jobs/metadata.py", scratch / "result"
-            outcome = process.capture(
-                [python, "-sB", script, folder, scratch / "copy", result],
-                cwd=project,
-                env=env | dict(inputs.env),
-            )
+            command: list[str | Path] = [python, "-sB", script, folder, scratch / "copy", result]
+            outcome = process.capture(command, cwd=project, env=env | dict(terms.env))
             if outcome.status:
                 reason = process.tail(outcome.stdout + outcome.stderr, 12)
                 raise InputError(f"the build backend of {path} cannot tell its dependencies:\n{reason}")

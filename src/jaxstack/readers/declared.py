@@ -1,11 +1,11 @@
-"""All that the resolver is given for a stack, free of logins and host paths. Shown in requirements.in."""
+"""What a stack's matrix and files say. It is shown in requirements.in, and its digest decides staleness."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from jaxstack.cache import key_of
-from jaxstack.solver.problem import Problem
+from jaxstack.solver.problem import Terms
 
 ProjectUse = Literal["installed", "left out", "as locked"]
 """Whether the project itself goes into the image, beside its dependencies."""
@@ -39,13 +39,11 @@ class ProjectSetting:
 
 
 @dataclass(frozen=True)
-class Declared(Problem):
+class Declared(Terms):
     locks: tuple[ProjectLock, ...] = ()
     settings: tuple[str, ...] = ()
     """What else decides the pins: the project's indexes, options and computed dependencies."""
     project_settings: tuple[ProjectSetting, ...] = ()
-    notes: tuple[str, ...] = ()
-    """To be said when these inputs are resolved."""
 
     def digest(self, followed: str) -> str:
         return key_of(sorted(self._lines()), self.local_projects, followed)[:32]

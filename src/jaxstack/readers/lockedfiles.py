@@ -1,4 +1,4 @@
-"""Checking the hashes in a project's lock. A pin holds none for a local file, and only SHA-256."""
+"""Checking files against a project's lock. A pin holds none for a local file, and only SHA-256."""
 
 import hashlib
 import os
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 _HASHES = Table("file-hashes-by-kind", str)
 
 
-def check_local_pins(cache: Cache, inputs: Declared, pins: Iterable[Pin]) -> None:
+def check_local_pins(cache: Cache, declared: Declared, pins: Iterable[Pin]) -> None:
     """This runs with every command, so the project's lock is parsed only if a pin is a local file."""
-    places = [inputs.root / pin.origin.path for pin in pins if isinstance(pin.origin, Local)]
+    places = [declared.root / pin.origin.path for pin in pins if isinstance(pin.origin, Local)]
     paths = {Path(os.path.normpath(path.absolute())) for path in places if path.is_file()}
-    for lock in inputs.locks if paths else ():
+    for lock in declared.locks if paths else ():
         for file in lockfiles.list_files(lock.path):
             if file.path and file.path in paths:
                 _check_file(cache, lock.path, file.path, [file])
@@ -38,7 +38,7 @@ def check_pin(downloads: "Downloads", lock: Path, pin: Pin, files: Iterable[lock
         return pin
     artifact = downloads.choose(pin)
     same = [file for file in hashed if file.filename == artifact.filename] or hashed
-    path = next((file.path for file in same if file.path and file.path.is_file()), None)
+    path = next(filter(Path.is_file, filter(None, (file.path for file in same))), None)
     _check_file(downloads.cache, lock, path or downloads.fetch(pin, artifact), same)
     return replace(pin, hashes=(artifact.sha256,)) if is_on_index else pin
 

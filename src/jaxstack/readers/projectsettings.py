@@ -73,18 +73,26 @@ def _split_by_package(key: str, value: Any) -> Iterable[tuple[str, Any]]:
             return [("torch", value)]
         case "dependency-metadata", _:
             return [(entry["name"], entry) for entry in value]
+        # In these, a line of text is honoured. A table adds hashes to it, or is about one package.
         case "build-constraint-dependencies", _:
-            # A line of text is honoured. A table adds hashes to one.
-            return [(ALL, entry) for entry in value if isinstance(entry, dict)]
+            return [(ALL, entry) for entry in _list_tables(value)]
         case "exclude-dependencies" | "override-dependencies", _:
-            # A line of text holds for every package, and is honoured.
-            return [(entry["package"]["name"], entry) for entry in value if isinstance(entry, dict)]
+            return [(entry["package"]["name"], entry) for entry in _list_tables(value)]
         case ("config-settings", _) | (_, True | "true"):
             return [(ALL, value)]
-        case _, dict():
-            return [(name, each) for name, each in value.items() if each != {} and each != []]
+    return _split_names(value)
+
+
+def _split_names(value: Any) -> Iterable[tuple[str, Any]]:
+    """A table by package, a list of packages, or their names with commas."""
+    if isinstance(value, dict):
+        return [(name, each) for name, each in value.items() if each not in ({}, [])]
     names = value.split(",") if isinstance(value, str) else value
     return [(name.strip(), True) for name in names if name not in (":none:", "false")]
+
+
+def _list_tables(entries: Iterable[Any]) -> list[dict[str, Any]]:
+    return [entry for entry in entries if isinstance(entry, dict)]
 
 
 def collect_formats(settings: Collection[ProjectSetting], lock: Path | None) -> Formats:
@@ -97,23 +105,25 @@ def collect_formats(settings: Collection[ProjectSetting], lock: Path | None) -> 
 
 
 def refuse_unmet(
-    downloads: "Downloads", inputs: Declared, pins: Mapping[str, Pin], locked: Collection[str]
+    downloads: "Downloads", declared: Declared, pins: Mapping[str, Pin], locked: Collection[str]
 ) -> None:
     """Stop if a setting that is not honoured concerns a pin. `locked` names the pins of projects' locks."""
     concerned = [
         (setting, pin)
-        for setting in inputs.project_settings
+        for setting in declared.project_settings
         for name, pin in pins.items()
         if setting.package in (name, ALL) and (name in locked or not setting.lock)
     ]
     with parallel.Pool(parallel.CONNECTIONS) as pool:
-        reasons = pool.each(lambda pair: _explain_unmet(downloads, inputs, *pair), concerned)
+        reasons = pool.each(lambda pair: _explain_unmet(downloads, declared, *pair), concerned)
     for (setting, _), reason in zip(concerned, reasons, strict=True):
         if reason:
             raise InputError(f"{os.path.relpath(setting.file)}: {reason}")
 
 
-def _explain_unmet(downloads: "Downloads", inputs: Declared, setting: ProjectSetting, pin: Pin) -> str | None:
+def _explain_unmet(
+    downloads: "Downloads", declared: Declared, setting: ProjectSetting, pin: Pin
+) -> str | None:
     cannot = f"jaxstack cannot honour `{setting.key}` for {pin.name}"
     if setting.key in _OF_RESOLVING:
         if setting.key == "prerelease" and not (pin.version and Version(pin.version).is_prerelease):
@@ -124,19 +134,17 @@ def _explain_unmet(downloads: "Downloads", inputs: Declared, setting: ProjectSet
         return None
     if setting.key in _ONLY_WHEELS:
         # uv and Poetry still install the project's own folders.
-        is_folder = isinstance(pin.origin, Local) and (inputs.root / pin.origin.path).is_dir()
-        if is_folder or collect_formats(inputs.project_settings, setting.lock).allows(pin.name, wheel=False):
+        is_folder = isinstance(pin.origin, Local) and (declared.root / pin.origin.path).is_dir()
+        formats = collect_formats(declared.project_settings, setting.lock)
+        if is_folder or formats.allows(pin.name, wheel=False):
             return None
         return (
             f"`{setting.key}` forbids building {pin.name}, which has no wheel for this image. Lock a version "
             "that has one, or remove the setting."
         )
-    advice = (
-        "Set the same variables in the matrix's `env`" if "variables" in setting.key else "Remove the setting"
-    )
-    return (
-        f"{cannot}, which is built from source. {advice}, or use a wheel of {pin.name} that you have built."
-    )
+    is_env = "variables" in setting.key
+    fix = "Set the same variables in the matrix's `env`" if is_env else "Remove the setting"
+    return f"{cannot}, which is built from source. {fix}, or use a wheel of {pin.name} that you have built."
 
 
 def _is_built(downloads: "Downloads", pin: Pin) -> bool:

@@ -28,7 +28,7 @@ class Pyproject:
     table: dict[str, Any]
 
     @classmethod
-    def of(cls, folder: Path, name: str = "pyproject.toml") -> Self:
+    def read(cls, folder: Path, name: str = "pyproject.toml") -> Self:
         """A folder with only a setup.py has an empty one."""
         folder = Path(os.path.normpath(folder.absolute()))
         return cls(folder, lockfiles.toml(folder / name) if (folder / name).is_file() else {})
@@ -74,10 +74,7 @@ class Pyproject:
             {Path(os.path.normpath(path)) for each in workspace.get(key, ()) for path in self._glob(each)}
             for key in ("members", "exclude")
         )
-        return [
-            self.folder,
-            *(path for path in sorted(found - excluded) if (path / "pyproject.toml").exists()),
-        ]
+        return [self.folder, *sorted(path for path in found - excluded if (path / "pyproject.toml").exists())]
 
     def _glob(self, pattern: str) -> Iterable[Path]:
         return self.folder.glob(pattern) if re.search(r"[*?\[]", pattern) else [self.folder / pattern]
@@ -86,7 +83,7 @@ class Pyproject:
     def workspace(self) -> "Pyproject":
         """The top of its uv workspace, or itself."""
         above = next((each for each in self.folder.parents if (each / "pyproject.toml").is_file()), None)
-        top = Pyproject.of(above) if above and "workspace" not in self.tool("uv") else self
+        top = Pyproject.read(above) if above and "workspace" not in self.tool("uv") else self
         return top if self.folder in top.members else self
 
     @property
@@ -124,9 +121,8 @@ class Pyproject:
         for folder in (self.folder, *self.folder.parents):
             if (folder / "uv.toml").is_file():
                 return folder / "uv.toml", lockfiles.toml(folder / "uv.toml")
-            if "uv" in (owner := self if folder == self.folder else Pyproject.of(folder)).table.get(
-                "tool", {}
-            ):
+            owner = self if folder == self.folder else Pyproject.read(folder)
+            if "uv" in owner.table.get("tool", {}):
                 return folder / "pyproject.toml", owner.tool("uv")
             if (folder / ".git").exists():
                 break
@@ -134,10 +130,9 @@ class Pyproject:
 
     def list_urls(self) -> list[str]:
         """Those in its workspace's requirements and sources, with the logins that a lock leaves out."""
-        members = [Pyproject.of(folder) for folder in self.workspace.members]
-        tables = [
-            each.project.get(key) for each in members for key in ("dependencies", "optional-dependencies")
-        ]
+        members = [Pyproject.read(folder) for folder in self.workspace.members]
+        keys = ("dependencies", "optional-dependencies")
+        tables = [each.project.get(key) for each in members for key in keys]
         tables += [(each.groups, each.overrides, each.tool("uv").get("sources")) for each in members]
         return re.findall(r"""(?:https?|ssh)://[^\s"'#?;]+""", repr(tables))
 
@@ -168,7 +163,7 @@ class Pyproject:
             project.get("requires-python", ""),
         )
 
-    def selected(self, project: LocalProject, names: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    def select(self, project: LocalProject, names: Sequence[str]) -> Iterator[tuple[str, str | None]]:
         """The dependencies and those of the named extras and groups, each with the name that brings it."""
         from packaging.dependency_groups import resolve_dependency_groups
 
@@ -205,14 +200,13 @@ class Pyproject:
                 f"{self}: `{line}` is not a requirement: {str(error).splitlines()[0]}."
             ) from None
 
-    def redirected(self, line: str, brought_by: str | None, image: dict[str, str], into: Contents) -> str:
+    def redirect(self, line: str, brought_by: str | None, image: dict[str, str], into: Contents) -> str:
         """The requirement as [tool.uv.sources] has it. A path is absolute."""
         requirement = self.parse(line)
         name = canonicalize_name(requirement.name)
         for owner in (self, self.workspace):
-            entries = {
-                canonicalize_name(key): each for key, each in owner.tool("uv").get("sources", {}).items()
-            }
+            sources = owner.tool("uv").get("sources", {})
+            entries = {canonicalize_name(key): each for key, each in sources.items()}
             if name in entries:
                 break
         else:
@@ -249,7 +243,7 @@ class Pyproject:
         if "path" in source and source.get("package", True):
             return Path(os.path.normpath(self.folder / source["path"])).as_uri()
         for member in self.workspace.members if source.get("workspace") else ():
-            if Pyproject.of(member).name == name:
+            if Pyproject.read(member).name == name:
                 return member.as_uri()
         raise InputError(
             f"{self}: jaxstack cannot follow the source of {name}. Run `uv lock`, and use that lock."
@@ -281,14 +275,13 @@ class Pyproject:
         into.sources = into.sources.over(settings.of_uv_table(uv, path.parent))
         kinds: dict[Any, str] = {"constraint": "constraint-dependencies", "override": "override-dependencies"}
         for kind, key in kinds.items():
-            lines = [top.redirected(line, None, image, into) for line in _lines(uv, key)]
+            lines = [top.redirect(line, None, image, into) for line in _lines(uv, key)]
             into.lines += [Line(line, str(top), top.folder, kind) for line in lines]
         into.exclude += map(canonicalize_name, _lines(uv, "exclude-dependencies"))
         into.resolution = into.resolution or uv.get("resolution")
         into.prereleases |= uv.get("prerelease") == "allow"
-        into.formats |= Formats(
-            _packages(uv, "no-binary"), _packages(uv, "no-build") | _packages(uv, "only-binary")
-        )
+        only_binary = _packages(uv, "no-build") | _packages(uv, "only-binary")
+        into.formats |= Formats(_packages(uv, "no-binary"), only_binary)
 
     def logins(self) -> tuple[str, ...]:
         """Those in its URLs, and those that uv's and Poetry's variables give for its named indexes."""
@@ -297,6 +290,10 @@ class Pyproject:
         for source in self.tool("poetry").get("source", ()):
             found.append(settings.with_login(source.get("url", ""), f"POETRY_HTTP_BASIC_{source['name']}"))
         return tuple(match[0] for url in (*found, *self.list_urls()) if (match := urls.LOGIN.match(url)))
+
+
+def list_names(lines: Iterable[str]) -> set[str]:
+    return {canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in lines}
 
 
 def _lines(uv: dict[str, Any], key: str) -> tuple[str, ...]:

@@ -27,23 +27,11 @@ _SECRET_QUERY = re.compile(
     r"://\S*[?&][\w-]*(token|key|secret|password|sig|signature)=(?!\$\{)", re.IGNORECASE
 )
 _LOCAL = re.compile(r"(?P<name>[\w.\[\], -]+@\s*)?(?:file:(?://)?)?(?P<path>[^\[;]+?)\s*(?P<rest>[\[;].*)?")
-_OF_THE_IMAGE = (
-    "PATH",
-    "LD_",
-    "PYTHON",
-    "PIP_",
-    "UV_",
-    "HOME",
-    "TMPDIR",
-    "SSL_",
-    "VIRTUAL_ENV",
-    "GIT_",
-    "XDG_",
-)
+_OF_THE_IMAGE = re.compile(r"PATH|LD_|PYTHON|PIP_|UV_|HOME|TMPDIR|SSL_|VIRTUAL_ENV|GIT_|XDG_|(?i:.*_proxy$)")
 """Variables that would break or misdirect a tool on the host."""
 
 
-def of(cache: Cache, stack: Stack) -> Declared:
+def read(cache: Cache, stack: Stack) -> Declared:
     try:
         return _Reader(cache, stack).read()
     except (KeyError, TypeError, AttributeError) as error:
@@ -59,11 +47,8 @@ class _Reader:
         self.cache, self.stack = cache, stack
         self.image = tags.marker_environment(stack.python, stack.platform)
         self.contents = Contents(sources=Sources(first=tuple(map(urls.with_braces, stack.indexes))))
-        self.env = {
-            name: variables.expand(name, value, "")
-            for name, value in stack.env.items()
-            if not (name.startswith(_OF_THE_IMAGE) or name.lower().endswith("_proxy"))
-        }
+        names = [name for name in stack.env if not _OF_THE_IMAGE.match(name)]
+        self.env = {name: variables.expand(name, stack.env[name], "") for name in names}
         self.locks: list[ProjectLock] = []
         self.projects: dict[str, LocalProject] = {}
         self.project_settings: list[ProjectSetting] = []
@@ -76,32 +61,20 @@ class _Reader:
         first = [f"jax[{device.name}]=={stack.jax}" if device.plugins else f"jax=={stack.jax}"]
         if stack.plugin_version:
             first.append(f"{device.plugins[0]}=={stack.plugin_version}")
-        of_matrix = [
-            Line(urls.with_braces(text), stack.where("packages"), stack.root) for text in stack.packages
-        ]
+        root, where = stack.root, stack.where
+        of_matrix = [Line(urls.with_braces(text), where("packages"), root) for text in stack.packages]
         contents.lines += of_matrix
         for text in stack.overrides:
-            contents.lines.append(
-                Line(urls.with_braces(text), stack.where("overrides"), stack.root, "override")
-            )
+            contents.lines.append(Line(urls.with_braces(text), where("overrides"), root, "override"))
         for entry in stack.requirements:
             self._add_file(entry)
 
-        inherited = stack.parent.packages if stack.parent and stack.workload else ()
-        found: dict[str, dict[str, Line]] = {"requirement": {}, "constraint": {}, "override": {}}
-        hashes: dict[str, tuple[str, ...]] = {}
-        # A local project adds lines of its own as it is read.
-        while contents.lines:
-            lines, contents.lines = sorted(contents.lines, key=lambda line: line.text in inherited), []
-            for line in lines:
-                if portable := self._portable(line):
-                    found[line.kind].setdefault(portable, line)
-                    hashes |= {portable: line.hashes} if line.hashes else {}
+        found, hashes = self._collect_lines()
         exclude = tuple(sorted({*stack.exclude, *contents.exclude}))
         if clash := set(exclude) & {*device.held, *INSTALLERS}:
             raise InputError(f"{stack.where('exclude')}: {stack.name} cannot do without {min(clash)}.")
         return replace(
-            self._so_far(),
+            self._declare(),
             requirements=tuple(dict.fromkeys([*first, *found["requirement"], *INSTALLERS])),
             constraints=tuple(found["constraint"]),
             overrides=tuple(found["override"]),
@@ -119,11 +92,26 @@ class _Reader:
             notes=tuple(contents.notes),
         )
 
-    def _so_far(self) -> Declared:
+    def _collect_lines(self) -> tuple[dict[str, dict[str, Line]], dict[str, tuple[str, ...]]]:
+        """The lines of each kind by their portable text, and what `--hash` allows for each."""
+        stack, contents = self.stack, self.contents
+        inherited = stack.parent.packages if stack.parent and stack.workload else ()
+        found: dict[str, dict[str, Line]] = {"requirement": {}, "constraint": {}, "override": {}}
+        hashes: dict[str, tuple[str, ...]] = {}
+        # A local project adds lines of its own as it is read.
+        while contents.lines:
+            lines, contents.lines = sorted(contents.lines, key=lambda line: line.text in inherited), []
+            for line in lines:
+                if portable := self._make_portable(line):
+                    found[line.kind].setdefault(portable, line)
+                    hashes |= {portable: line.hashes} if line.hashes else {}
+        return found, hashes
+
+    def _declare(self) -> Declared:
         stack = self.stack
-        inputs = Declared(stack.root, stack.python, stack.platform, stack.as_of, (), dates=stack.dates)
+        declared = Declared(stack.root, stack.python, stack.platform, stack.as_of, (), dates=stack.dates)
         limits = tuple(dict.fromkeys(self.build_constraints))
-        return replace(inputs, sources=self.contents.sources, env=self.env, build_constraints=limits)
+        return replace(declared, sources=self.contents.sources, env=self.env, build_constraints=limits)
 
     def _settings(self, hashes: dict[str, tuple[str, ...]]) -> Iterable[str]:
         sources, formats = self.contents.sources, self.contents.formats
@@ -138,20 +126,16 @@ class _Reader:
             **{f"hashes of {line}": allowed for line, allowed in hashes.items()},
         }
         for key, each in ((key, each) for key, items in listed.items() for each in items):
-            place = (
-                os.path.relpath(each, self.stack.root) if each.startswith("/") else urls.without_logins(each)
-            )
-            yield f"{key}: {place}"
+            is_path = each.startswith("/")
+            yield f"{key}: {os.path.relpath(each, self.stack.root) if is_path else urls.without_logins(each)}"
         yield from (f"{each.key} of {each.package}: {each.digest}" for each in self.project_settings)
         flags = {"no-index": sources.no_index, "best-match": sources.best_match}
         yield from (name for name, on in (flags | {"prefer-binary": formats.prefer_binary}).items() if on)
 
     def _add_file(self, entry: str) -> None:
         """An entry of `requirements`: a requirements file, or a pyproject.toml or lock with `[extra,...]`."""
-        where, match = (
-            self.stack.where("requirements"),
-            re.fullmatch(r"(.*\.(?:toml|lock))\s*\[(.*)\]", entry),
-        )
+        where = self.stack.where("requirements")
+        match = re.fullmatch(r"(.*\.(?:toml|lock))\s*\[(.*)\]", entry)
         name, selected = (match[1], re.findall(r"[\w.-]+", match[2])) if match else (entry, [])
         path = self.stack.root / name
         if not path.is_file():
@@ -162,9 +146,9 @@ class _Reader:
                 "List them in a requirements.txt, and programs from conda-forge in `tools`."
             )
         if path.name in LOCKS or lockfiles.PYLOCK.fullmatch(path.name):
-            self._add_lock(path, Pyproject.of(path.parent), selected, "as locked")
+            self._add_lock(path, Pyproject.read(path.parent), selected, "as locked")
         elif path.suffix.lower() == ".toml":
-            self._add_pyproject(Pyproject.of(path.parent, path.name), selected)
+            self._add_pyproject(Pyproject.read(path.parent, path.name), selected)
         elif path.name in ("Pipfile", "Pipfile.lock", "pdm.lock", "pixi.lock", "setup.py", "setup.cfg"):
             raise InputError(
                 f"{where}: jaxstack cannot read {path.name}. Export a pylock.toml or requirements.txt, or "
@@ -180,8 +164,8 @@ class _Reader:
             self._add_lock(lock, pyproject, selected, "left out")
             return
         self._add_settings(pyproject)
-        for text, brought_by in pyproject.selected(self._described(pyproject), selected):
-            redirected = pyproject.redirected(text, brought_by, self.image, self.contents)
+        for text, brought_by in pyproject.select(self._describe(pyproject), selected):
+            redirected = pyproject.redirect(text, brought_by, self.image, self.contents)
             self.contents.lines.append(Line(redirected, str(pyproject), pyproject.folder, is_named=False))
 
     def _add_settings(self, pyproject: Pyproject) -> None:
@@ -194,7 +178,7 @@ class _Reader:
 
     def _add_lock(self, path: Path, pyproject: Pyproject, selected: list[str], project: ProjectUse) -> None:
         files = [path, *(member / "pyproject.toml" for member in pyproject.workspace.members)]
-        digest = _digest_of(each for each in files if each.is_file())[:16]
+        digest = _hash_files(each for each in files if each.is_file())[:16]
         names = tuple(sorted(set(map(canonicalize_name, selected))))
         shown = [os.path.relpath(each, self.stack.root) for each in (path, pyproject.folder)]
         label = f"{shown[0]} for {shown[1]}[{','.join(names)}], the project {project}, {digest}"
@@ -207,21 +191,20 @@ class _Reader:
             # 0.3.0 took only one of an extra and a group of the same name. This makes such a lock stale.
             static = pyproject.static()
             groups = [name for name in names if name in pyproject.groups]
-            self.computed += [
-                f"extra and group: {name}" for name in groups if not static or name in static.extras
-            ]
+            both = [name for name in groups if not static or name in static.extras]
+            self.computed += [f"extra and group: {name}" for name in both]
 
-    def _described(self, pyproject: Pyproject) -> LocalProject:
+    def _describe(self, pyproject: Pyproject) -> LocalProject:
         if static := pyproject.static():
             return static
         if not any((pyproject.folder / name).exists() for name in PROJECT_FILES):
             raise InputError(f"{pyproject}: it lists no dependencies under [project].")
         path = os.path.relpath(pyproject.folder, self.stack.root)
-        project = backend.ask(self.cache, self.stack, self._so_far(), path)
+        project = backend.ask(self.cache, self.stack, self._declare(), path)
         self.computed.append(f"{path}: {key_of(project.dependencies, project.extras)}")
         return project
 
-    def _portable(self, line: Line) -> str | None:
+    def _make_portable(self, line: Line) -> str | None:
         """The requirement in its usual spelling, with a local path as `file:` from the matrix's folder.
 
         None for a project that has a lock of its own, which takes its place.
@@ -235,10 +218,8 @@ class _Reader:
             raise InputError(
                 f"{line.where}: remove this URL's login. Only http(s) takes one, and ssh a user name."
             )
-        logins = tuple(match[0] for match in urls.LOGIN.finditer(line.text))
-        self.contents.sources = (
-            self.contents.sources.over(Sources(logins=logins)) if logins else self.contents.sources
-        )
+        if logins := tuple(match[0] for match in urls.LOGIN.finditer(line.text)):
+            self.contents.sources = self.contents.sources.over(Sources(logins=logins))
         try:
             text = values.requirement(urls.without_logins(line.text))
         except ValueError as error:
@@ -256,6 +237,10 @@ class _Reader:
             if line.hashes and location.startswith("git+"):
                 raise InputError(f"{line.where}: a git repository has no hash. Name a commit instead.")
             return text
+        return self._locate(text, line)
+
+    def _locate(self, text: str, line: Line) -> str | None:
+        """Find and read the local file or project that `text` names."""
         match = _LOCAL.fullmatch(text)
         assert match
         written = unquote(match["path"]) if "file:" in text else match["path"]
@@ -264,13 +249,11 @@ class _Reader:
         # pip reads paths from where it is run: the file's own folder, or the top of the project.
         for path in (line.folder / written, self.stack.root / written):
             if path.is_file() or any((path / name).is_file() for name in PROJECT_FILES):
-                extras = re.findall(
-                    r"\[(.*?)\]", (match["name"] or "") + (match["rest"] or "").partition(";")[0]
-                )
+                name, rest = match["name"] or "", match["rest"] or ""
+                extras = re.findall(r"\[(.*?)\]", name + rest.partition(";")[0])
                 if not self._add_local(path, line, re.findall(r"[\w.-]+", " ".join(extras))):
                     return None
-                rest = (match["rest"] or "").replace(";", " ;")
-                return f"{match['name'] or ''}file:{quote(os.path.relpath(path, self.stack.root))}{rest}"
+                return f"{name}file:{quote(os.path.relpath(path, self.stack.root))}{rest.replace(';', ' ;')}"
         raise InputError(
             f"{line.where}: {written} is not a wheel, an archive or a folder with a Python project."
         )
@@ -281,23 +264,23 @@ class _Reader:
             content = path.read_bytes()
             if line.hashes and hashlib.sha256(content).hexdigest() not in line.hashes:
                 raise InputError(f"{line.where}: {path.name} does not have a hash that `--hash` allows.")
-            self.digests.append(_digest_of([path]))
+            self.digests.append(_hash_files([path]))
             return True
-        pyproject, relative = Pyproject.of(path), os.path.relpath(path, self.stack.root)
+        pyproject, relative = Pyproject.read(path), os.path.relpath(path, self.stack.root)
         is_named = line.kind == "requirement" and line.is_named
         if is_named and (lock := pyproject.lock):
             self._add_lock(lock, pyproject, extras, "installed")
             return False
-        self.digests.append(_digest_of(path / name for name in PROJECT_FILES if (path / name).is_file()))
+        self.digests.append(_hash_files(path / name for name in PROJECT_FILES if (path / name).is_file()))
         if relative not in self.projects:
             if is_named:
                 self._add_settings(pyproject)
-            self.projects[relative] = described = self._described(pyproject)
+            self.projects[relative] = described = self._describe(pyproject)
 
             def lines(texts: Iterable[str], extra: str | None) -> tuple[str, ...]:
-                redirected = [pyproject.redirected(text, extra, self.image, self.contents) for text in texts]
+                redirected = [pyproject.redirect(text, extra, self.image, self.contents) for text in texts]
                 found = (Line(text, str(pyproject), pyproject.folder, is_named=False) for text in redirected)
-                return tuple(self._portable(each) or "" for each in found)
+                return tuple(self._make_portable(each) or "" for each in found)
 
             known = len(self.digests)
             optional = {extra: lines(texts, extra) for extra, texts in described.extras.items()}
@@ -313,5 +296,5 @@ class _Reader:
         return True
 
 
-def _digest_of(paths: Iterable[Path]) -> str:
+def _hash_files(paths: Iterable[Path]) -> str:
     return key_of([path.read_bytes().replace(b"\r\n", b"\n").hex() for path in paths])

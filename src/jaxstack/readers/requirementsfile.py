@@ -45,7 +45,7 @@ def read(path: Path, into: Contents) -> None:
     into.formats |= Formats(frozenset(parser.formats.no_binary), frozenset(parser.formats.only_binary))
 
 
-def text_of(path: Path) -> str:
+def read_text(path: Path) -> str:
     """Decoded as pip would."""
     try:
         return req_file.get_file_content(str(path), None)[1]  # type: ignore[arg-type]
@@ -74,7 +74,7 @@ class _Parser(req_file.RequirementsFileParser):
             raise InputError(
                 f"{path}: requirements may span {MAX_FILES} files of {MAX_BYTES >> 20} MiB at most."
             )
-        for number, line in _lines(text_of(path)):
+        for number, line in _lines(read_text(path)):
             try:
                 if line.startswith("-") or " -" in line:
                     yield req_file.ParsedLine(filename, number, *self._parse_line(line), constraint)
@@ -103,15 +103,17 @@ def _add(line: req_file.ParsedLine, into: Contents) -> None:
     hashes = options.hashes or {}
     if hashes and (line.requirement is None or "sha256" not in hashes):
         raise InputError(f"{where}: --hash must follow a requirement on its line, and give a sha256.")
-    if line.requirement is not None:
-        allowed = tuple(sorted(each.lower() for each in hashes.get("sha256", ())))
-        kind: Any = "constraint" if line.constraint else "requirement"
-        into.lines.append(Line(line.requirement, where, folder, kind, allowed))
-        if options.index_url or options.extra_index_urls or options.find_links or options.no_index:
-            raise InputError(
-                f"{where}: pip ignores an index option after a requirement. Give it its own line."
-            )
+    if line.requirement is None:
+        _add_options(options, folder, where, into)
         return
+    if options.index_url or options.extra_index_urls or options.find_links or options.no_index:
+        raise InputError(f"{where}: pip ignores an index option after a requirement. Give it its own line.")
+    allowed = tuple(sorted(each.lower() for each in hashes.get("sha256", ())))
+    kind: Any = "constraint" if line.constraint else "requirement"
+    into.lines.append(Line(line.requirement, where, folder, kind, allowed))
+
+
+def _add_options(options: Any, folder: Path, where: str, into: Contents) -> None:
     if options.index_url and into.sources.extra:
         into.notes.append(f"{where}: as with pip, --index-url replaces the --extra-index-url before it.")
         into.sources = replace(into.sources, extra=())

@@ -1,6 +1,6 @@
 """`jaxstack add`: finding the devices and the date with which a jax release passes the checks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -20,6 +20,8 @@ from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Matrix, Stack, document, edit, schema, values
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.pins import artifacts, changes
+from jaxstack.pins.format import Pin
+from jaxstack.search.repair import Repair, Search, State, list_culprits
 from jaxstack.search.trials import Proposal, Trials, quietly
 from jaxstack.solver import releases
 from jaxstack.solver.releases import JaxRelease
@@ -42,7 +44,11 @@ class Attempt:
 
     @property
     def culprits(self) -> list[str]:
-        return list(dict.fromkeys(name for failure in self.failures for name in failure.packages))
+        return list_culprits(self.failures)
+
+    def to_state(self, repair: Repair) -> State:
+        versions = {name: each for name, each in self.packages.items() if each[0].isdigit()}  # and no URL
+        return State(repair, versions, self.failures)
 
     def __str__(self) -> str:
         older = [f"{name} {self.packages.get(name) or f'of {day}'}" for name, day in self.dates.items()]
@@ -63,7 +69,8 @@ class Addition:
 
     @property
     def nearest(self) -> Attempt:
-        return nearest(self.attempts)
+        """Of the attempts that hold nothing back, the first that came closest to passing."""
+        return min(self.attempts, key=lambda each: (bool(each.dates), not each.packages, len(each.failures)))
 
     @property
     def line(self) -> str:
@@ -75,8 +82,8 @@ def add(
     trials: Trials, matrix: Matrix, wanted: str, devices: Sequence[str] = (), as_of: date | None = None
 ) -> tuple[Addition, Proposal | None]:
     cache = trials.store.cache
-    downloads = artifacts.downloads_for(cache, lock_files.read(cache, matrix.select([])[0]).declared)
-    version = _version(downloads.index, wanted)
+    downloads = artifacts.open_downloads(cache, lock_files.read(cache, matrix.select([])[0]).declared)
+    version = _choose_version(downloads.index, wanted)
     if any(Version(stack.jax) == Version(version) for stack in matrix.stacks.values()):
         return Addition(version, "present"), None
     release = releases.describe(downloads, version, "jaxstack add")
@@ -86,7 +93,7 @@ def add(
         )
     file = schema.validate(document.read(matrix.path))
     entry: dict[str, Any] = {}
-    supported = _devices(downloads.index, release, devices or file.devices, exactly=bool(devices))
+    supported = _choose_devices(downloads.index, release, devices or file.devices, exactly=bool(devices))
     if supported != list(file.devices):
         entry["devices"] = supported
     python = file.python or Stack.python
@@ -94,21 +101,21 @@ def add(
         entry["python"] = next(filter(release.runs_on, schema.PYTHONS), python)
         progress.say(f"jax {version} needs Python {release.pythons}")
     search = _Search(trials, downloads.index, version, entry, matrix.path, matrix.path.read_bytes())
-    return search.run([as_of.isoformat()] if as_of else _days(release))
+    return search.run([as_of.isoformat()] if as_of else _list_days(release))
 
 
-def _version(index: Index, wanted: str) -> str:
+def _choose_version(index: Index, wanted: str) -> str:
     if wanted.lower() != "latest":
         try:
             return values.version(wanted)
         except ValueError as error:
             raise InputError(f"{error} `latest` is the newest.") from None
-    if not (published := releases.published(index)):
+    if not (published := releases.list_days(index)):
         raise JaxstackError("the package index has no release of jax. Look at pip's or uv's settings.")
     return str(max(published))
 
 
-def _devices(index: Index, release: JaxRelease, names: Sequence[str], *, exactly: bool) -> list[str]:
+def _choose_devices(index: Index, release: JaxRelease, names: Sequence[str], *, exactly: bool) -> list[str]:
     """Those that the release supports. One that it does not support gives way to another of its kind."""
 
     def supports(device: Device) -> bool:
@@ -133,7 +140,7 @@ def _devices(index: Index, release: JaxRelease, names: Sequence[str], *, exactly
     return list(dict.fromkeys(found)) or [CPU.name]
 
 
-def _days(release: JaxRelease) -> list[str]:
+def _list_days(release: JaxRelease) -> list[str]:
     first, today = date.fromisoformat(release.default_date()), releases.today()
     days = [first, *(first + timedelta(days=count) for count in LATER), today]
     return [day.isoformat() for day in sorted({min(day, today) for day in days})]
@@ -148,41 +155,33 @@ class _Search:
     path: Path
     content: bytes
     attempts: list[Attempt] = field(default_factory=list)
+    added: tuple[Addition, Proposal] | None = None
 
     def run(self, days: Sequence[str]) -> tuple[Addition, Proposal | None]:
-        for candidate in self._candidates(days):
-            if added := self._try(candidate):
-                return added
-        best = nearest(self.attempts)
+        """Try each date, and then older releases of whatever the checks blame at the most hopeful one."""
+        for day in days:
+            self._try(Attempt(day))
+            if self.added:
+                return self.added
+        failed = Addition(self.version, "failed", attempts=self.attempts)
+        best = failed.nearest
+
+        def attempt(repair: Repair, _: State) -> State | None:
+            dates = {name: releases.find_day(self.index, Pin(name, pin)) for name, pin in repair.pins.items()}
+            tried = self._try(Attempt(best.as_of, dates))
+            return tried.to_state(repair) if tried.packages else None
+
+        search = Search(self.index, attempt, date.fromisoformat(best.as_of), moves_jax=False, is_quiet=True)
+        search.hold_back(best.to_state(Repair()), STEPS_BACK)
         culprits = [f"{name}=={best.packages[name]}" for name in best.culprits if name in best.packages]
-        return Addition(self.version, "failed", culprits=culprits, attempts=self.attempts), None
-
-    def _candidates(self, days: Sequence[str]) -> Iterator[Attempt]:
-        """Each date, and then older releases of whatever the checks blame at the most hopeful one."""
-        yield from map(Attempt, days)
-        last, steps = nearest(self.attempts), dict[str, int]()
-        while older := self._older(last, steps):
-            yield Attempt(last.as_of, {**last.dates, **older})
-            last = self.attempts[-1]
-
-    def _older(self, attempt: Attempt, steps: dict[str, int]) -> dict[str, str]:
-        """For each culprit that may go back, the day of its release before."""
-        older = {}
-        for name in attempt.culprits:
-            if name in attempt.packages and name not in CPU.held and steps.get(name, 0) < STEPS_BACK:
-                days = {str(version): day for version, day in releases.published(self.index, name).items()}
-                current = days.get(attempt.packages[name])
-                if earlier := [day for day in days.values() if day and current and day < current]:
-                    older[name] = max(earlier).isoformat()
-                    steps[name] = steps.get(name, 0) + 1
-        return older
+        return self.added or (replace(failed, culprits=culprits), None)
 
     def _draft(self, entry: Mapping[str, Any]) -> tuple[bytes, list[Stack]]:
         content = edit.put(self.path, self.content, ["jax", self.version], entry)
         stacks = matrices.parse(self.path, content).select([])
         return content, [each for each in stacks if each.jax == self.version]
 
-    def _try(self, attempt: Attempt) -> tuple[Addition, Proposal] | None:
+    def _try(self, attempt: Attempt) -> Attempt:
         entry = {"as_of": attempt.as_of, **self.entry, **({"dates": attempt.dates} if attempt.dates else {})}
         content, stacks = self._draft(entry)
         # The libraries are checked on the CPU, even if the matrix has no such stack.
@@ -196,11 +195,13 @@ class _Search:
             attempt = replace(attempt, failures=(Result("resolving", "fail", str(error)),))
         self.attempts.append(attempt)
         if attempt.failures:
-            progress.say(f"  fails {', '.join(each.name for each in attempt.failures)}{_blamed(attempt)}")
-            return None
+            progress.say(f"  fails {_describe_failure(attempt)}")
+            return attempt
         progress.say(f"  passes {attempt}")
         added = Addition(self.version, "added", entry, list(locks), unlocked, attempts=self.attempts)
-        return added, Proposal(self.content, content, {each.name: locks.get(each.name) for each in stacks})
+        proposal = Proposal(self.content, content, {each.name: locks.get(each.name) for each in stacks})
+        self.added = added, proposal
+        return attempt
 
     def _check(self, stack: Stack, attempt: Attempt) -> Attempt:
         locks = update.current(self.trials.store.cache, stack, afresh=True)
@@ -229,7 +230,7 @@ class _Search:
                 # The stack's folder may hold a lock from an earlier entry.
                 parent = locks[stack.parent.name] if stack.parent else None
                 empty = lock_files.read(cache, stack, parent, afresh=True)
-                locks[stack.name] = update.updated(cache, stack, empty)
+                locks[stack.name] = update.refresh(cache, stack, empty)
             except (RefusedError, UnsatisfiableError) as error:
                 if not (isinstance(error, RefusedError) or stack.workload):
                     raise
@@ -237,11 +238,6 @@ class _Search:
         return locks, unlocked
 
 
-def nearest(attempts: Sequence[Attempt]) -> Attempt:
-    """Of the attempts that hold nothing back, the first that came closest to passing."""
-    return min(attempts, key=lambda each: (bool(each.dates), not each.packages, len(each.failures)))
-
-
-def _blamed(attempt: Attempt) -> str:
-    named = [f"{name} {attempt.packages.get(name, '')}".strip() for name in attempt.culprits]
-    return f" (culprit: {', '.join(named)})" if named else ""
+def _describe_failure(attempt: Attempt) -> str:
+    named = ", ".join(f"{name} {attempt.packages.get(name, '')}".strip() for name in attempt.culprits)
+    return ", ".join(each.name for each in attempt.failures) + (f" (culprit: {named})" if named else "")

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.version import Version
 
 from jaxstack.host import parallel
+from jaxstack.index.formats import Formats
 from jaxstack.lock.accelerators import JAX_FAMILY
-from jaxstack.matrix import values
+from jaxstack.lock.locks import Locks
+from jaxstack.lock.prepare import prepare
+from jaxstack.matrix import Stack, values
 from jaxstack.matrix.devices import DEVICES
 from jaxstack.pins import changes, format
 from jaxstack.pins.artifacts import Downloads
 from jaxstack.pins.changes import Change, Pins
 from jaxstack.pins.format import Pin
-from jaxstack.readers.declared import Declared
 from jaxstack.search import operands
 from jaxstack.solver import releases, resolvers
-from jaxstack.solver.resolvers import UnsatisfiableError
+from jaxstack.solver.problem import Problem
 
 Step = tuple[Change, ...]
 """Changes that are made together."""
@@ -39,15 +41,15 @@ class Span:
     """All that lies between two points. A method gives None for a set that does not resolve."""
 
     downloads: Downloads
-    inputs: Declared
-    """Its Python, platform, sources and exclusions are used."""
+    problem: Problem
+    """From `frame`: each set is solved as this, with requirements and dates of its own."""
     good: Point
     bad: Point
 
     def versions(self, name: str, first: str, last: str) -> list[str]:
         """The package's releases that lie strictly between two, in order from `first`."""
         low, high = sorted([Version(first), Version(last)])
-        found = [str(each) for each in releases.published(self.downloads.index, name) if low < each < high]
+        found = [str(each) for each in releases.list_days(self.downloads.index, name) if low < each < high]
         return found if Version(first) == low else found[::-1]
 
     def days(self, start: Point, end: Point) -> list[str]:
@@ -57,12 +59,11 @@ class Span:
             day.isoformat()
             for change in changes.of_pins(start.pins, end.pins)
             if change.name in self._ranges and change.name not in JAX_FAMILY
-            for version, day in releases.published(self.downloads.index, change.name).items()
+            for version, day in releases.list_days(self.downloads.index, change.name).items()
             if day and self._ranges[change.name][0] < version <= self._ranges[change.name][1]
         }
-        return sorted(
-            (day for day in days if low <= day <= high and day != start.day), reverse=start.day > end.day
-        )
+        within = [day for day in days if low <= day <= high and day != start.day]
+        return sorted(within, reverse=start.day > end.day)
 
     def at(self, jax: str, day: str | None = None) -> Point | None:
         """That jax with the packages of a day, by default the one that `add` would try first.
@@ -72,40 +73,41 @@ class Span:
         requirements = [name for name in self._ranges if name not in JAX_FAMILY]
         requirements += [pin.requirement for pin in self.good.pins.values() if pin.origin]
         limits = [f"{name}>={low},<={high}" for name, (low, high) in self._ranges.items()]
-        days = {name: self._released(name, low) for name, (low, _) in self._ranges.items()}
+        lowest = [Pin(name, str(low)) for name, (low, _) in self._ranges.items()]
+        days = {pin.name: releases.find_day(self.downloads.index, pin) for pin in lowest}
         if jax:
             release = releases.describe(self.downloads, jax, "jaxstack bisect")
             earliest, latest = sorted([self.good.day, self.bad.day])
             day = day or (min(max(release.default_date(), earliest), latest) if release.day else latest)
-            plugins = [each for each in DEVICES.values() if each.plugins and each.plugins[0] in self._ranges]
-            own = [f"{each.plugins[0]}{release.plugin(each) or ''}" for each in plugins]
-            requirements = [f"jax=={jax}", *own, *requirements]
+            requirements = [f"jax=={jax}", *self._list_plugins(release), *requirements]
             days |= dict.fromkeys(JAX_FAMILY & set(days), latest)
         day = day or releases.today().isoformat()
         pins = self._resolve(requirements, limits, day, {name: max(each, day) for name, each in days.items()})
         return Point(pins, day) if pins else None
 
-    def changed(self, start: Point, steps: Iterable[Step]) -> Point | None:
+    def _list_plugins(self, release: releases.JaxRelease) -> list[str]:
+        devices = [each for each in DEVICES.values() if each.plugins and each.plugins[0] in self._ranges]
+        return [f"{each.plugins[0]}{release.plugin(each) or ''}" for each in devices]
+
+    def change(self, start: Point, steps: Iterable[Step]) -> Point | None:
         """`start` with those changes, and any package that they need."""
-        pins = self._applied(start.pins, steps)
+        pins = self._apply(start.pins, steps)
         if self._ends_resolve:
             dropped = set(start.pins) - set(pins)
-            pins = self._exactly(pins) or {}
+            pins = self._resolve_exactly(pins) or {}
             if dropped & set(pins):
                 return None
         return replace(start, pins=pins) if pins else None
 
-    def pinned(self, start: Point, steps: Sequence[Step]) -> Point:
+    def pin(self, start: Point, steps: Sequence[Step]) -> Point:
         """`start` with those changes, and as few others as they force."""
-        pins = self._applied(start.pins, steps)
+        pins = self._apply(start.pins, steps)
         forced = {change.name for step in steps for change in step}
         # A library may give way, but jax stays unless it is the one that is pinned.
         fixed = forced | JAX_FAMILY
-        requirements = [
-            pin.requirement if name in fixed or pin.origin else name for name, pin in pins.items()
-        ]
+        lines = [pin.requirement if name in fixed or pin.origin else name for name, pin in pins.items()]
         if self._ends_resolve and forced <= set(pins):
-            pins = self._resolve(requirements, preferred=pins.values()) or pins
+            pins = self._resolve(lines, preferred=pins.values()) or pins
         return replace(start, pins=pins)
 
     @cached_property
@@ -121,18 +123,15 @@ class Span:
     @cached_property
     def _ends_resolve(self) -> bool:
         """A lock file may violate its own requirements. If so, the sets in between may violate them too."""
-        return all(self._exactly(end.pins) for end in (self.good, self.bad))
+        return all(self._resolve_exactly(end.pins) for end in (self.good, self.bad))
 
     @cached_property
     def _undated(self) -> set[str]:
         """The packages for which the index gives no upload time. They are chosen by version alone."""
         pins = [pin for end in (self.good, self.bad) for pin in end.pins.values() if not pin.origin]
-        return {pin.name for pin in pins if not day_of(self.downloads, [pin])}
+        return {pin.name for pin in pins if not releases.find_day(self.downloads.index, pin)}
 
-    def _released(self, name: str, version: Version) -> str:
-        return day_of(self.downloads, [Pin(name, str(version))])
-
-    def _applied(self, pins: Pins, steps: Iterable[Step]) -> dict[str, Pin]:
+    def _apply(self, pins: Pins, steps: Iterable[Step]) -> dict[str, Pin]:
         result = dict(pins)
         for change in (change for step in steps for change in step):
             result.pop(change.name, None)
@@ -144,16 +143,16 @@ class Span:
         for end in (self.good, self.bad):
             if changes.versions(end.pins).get(name) == version:
                 return end.pins[name]
-        return operands.with_hashes(self.downloads.index, Pin(name, version))
+        return operands.with_hashes(self.downloads.index, Pin(name, version), Formats())
 
-    def _exactly(self, pins: Pins) -> dict[str, Pin] | None:
+    def _resolve_exactly(self, pins: Pins) -> dict[str, Pin] | None:
         known = {**self.good.pins, **self.bad.pins}.values()
         resolved = self._resolve([pin.requirement for pin in pins.values()], preferred=known)
         return resolved and format.by_name({**resolved, **pins}.values())
 
     def _resolve(
         self,
-        requirements: Sequence[str],
+        lines: Sequence[str],
         limits: Sequence[str] = (),
         day: str | None = None,
         dates: Mapping[str, str] | None = None,
@@ -162,27 +161,30 @@ class Span:
         day = day or releases.today().isoformat()
         own = {name: each for name, each in (dates or {}).items() if each != day}
         own |= dict.fromkeys(self._undated, values.ANY_DATE)
-        inputs = replace(
-            self.inputs, as_of=day, requirements=tuple(requirements), constraints=tuple(limits), dates=own
-        )
+        problem = replace(self.problem, as_of=day, requirements=tuple(lines), dates=own).constrain(*limits)
         try:
-            return resolvers.resolve(self.downloads.cache, self.downloads.index, inputs, preferred)
-        except UnsatisfiableError:
+            return resolvers.solve(self.downloads.cache, self.downloads.index, problem, preferred)
+        except resolvers.UnsatisfiableError:
             return None
 
 
-def day_of(downloads: Downloads, pins: Iterable[Pin]) -> str:
+def frame(downloads: Downloads, like: Stack, locks: Locks, good: Pins, bad: Pins) -> Problem:
+    """The stack's problem. A pin that it hides from the resolver is in every set if both ends have it."""
+    cache, declared = downloads.cache, locks.declared
+    problem = prepare(cache, downloads.index, like, declared, locks.followed, releases.today().isoformat())
+    hidden = {*problem.exclude} & {*good, *bad} - {*declared.exclude}
+    shared = {name: good[name] for name in hidden if good.get(name) == bad.get(name)}
+    exclude = tuple(name for name in problem.exclude if name in shared or name not in hidden)
+    return replace(problem, constraints=(), exclude=exclude, locked=shared, installed={}, resolver="uv")
+
+
+def find_day(downloads: Downloads, pins: Iterable[Pin]) -> str:
     """The first day on which all of the pins were out."""
-
-    def first(pin: Pin) -> str:
-        files = operands.files_of(downloads.index, pin)
-        return min((file.uploaded.date().isoformat() for file in files if file.uploaded), default="")
-
     with parallel.Pool(parallel.CONNECTIONS) as pool:
-        return max(pool.each(first, pins), default="")
+        return max(pool.each(partial(releases.find_day, downloads.index), pins), default="")
 
 
-def steps(start: Point, end: Point) -> list[Step]:
+def list_steps(start: Point, end: Point) -> list[Step]:
     """What leads from one to the other: new packages, jax, the other versions, and then removals.
 
     jax comes early so that, where it and a library fail only together, the library is the one named.
@@ -196,5 +198,5 @@ def steps(start: Point, end: Point) -> list[Step]:
     return sorted(ordered, key=lambda step: (bool(step[0].before), not step[0].after))
 
 
-def undone(step: Step) -> Step:
+def undo(step: Step) -> Step:
     return tuple(Change(change.name, change.after, change.before) for change in step)

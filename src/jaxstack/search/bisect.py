@@ -5,6 +5,7 @@ Every stage takes a passing and a failing set of packages, and returns two that 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from jaxstack.errors import InputError, JaxstackError
@@ -54,32 +55,18 @@ class _Gap:
 
 def bisect(command: Command, good: Operand, bad: Operand) -> Finding:
     cache, like = command.trials.store.cache, bad.like
-    inputs = lock_files.read(cache, like).declared
-    downloads = artifacts.downloads_for(cache, inputs)
+    locks = lock_files.read(cache, like)
+    downloads = artifacts.open_downloads(cache, locks.declared)
     ends = []
     for operand in (good, bad):
-        pins = operands.hashed(downloads.index, operand)
-        ends.append(Point(pins, operand.as_of or between.day_of(downloads, pins.values())))
+        pins = operands.add_hashes(downloads.index, operand)
+        ends.append(Point(pins, operand.as_of or between.find_day(downloads, pins.values())))
     if not (count := len(changes.of_pins(ends[0].pins, ends[1].pins))):
         raise InputError(f"{good.name} and {bad.name} have the same packages. See `jaxstack diff`.")
     progress.say(f"{count} packages differ" if count > 1 else "one package differs")
     error = _check_ends(command, good, bad, _Gap(*ends))
-    span = Span(downloads, inputs, *ends)
-
-    faults: list[Fault] = []
-    repaired, verified = span.bad, False
-    while not verified and len(faults) < MAX_FAULTS:
-        search = _Search(command, like, replace(span, bad=repaired))
-        if (fault := search.fault()) in faults:
-            break
-        faults.append(fault)
-        repaired, verified = _undo(command, like, span, faults, bad.name)
-    # A fault that came and went between the two ends needs no pin.
-    for fault in faults[:-1] if verified else ():
-        others = [each for each in faults if each != fault]
-        if (without := _undo(command, like, span, others, bad.name))[1]:
-            faults, repaired = others, without[0]
-
+    span = Span(downloads, between.frame(downloads, like, locks, ends[0].pins, ends[1].pins), *ends)
+    faults, repaired, verified = _find_faults(command, span, bad)
     undoing = {change.name: change.before for fault in faults for change in fault.changes}
     return Finding(
         faults,
@@ -90,6 +77,24 @@ def bisect(command: Command, good: Operand, bad: Operand) -> Finding:
         error,
         command.log,
     )
+
+
+def _find_faults(command: Command, span: Span, bad: Operand) -> tuple[list[Fault], Point, bool]:
+    """The faults, the bad set with them undone, and whether that passes."""
+    faults: list[Fault] = []
+    repaired, verified = span.bad, False
+    while not verified and len(faults) < MAX_FAULTS:
+        search = _Search(command, bad.like, replace(span, bad=repaired))
+        if (fault := search.find_fault()) in faults:
+            break
+        faults.append(fault)
+        repaired, verified = _undo(command, span, faults, bad)
+    # A fault that came and went between the two ends needs no pin.
+    for fault in faults[:-1] if verified else ():
+        others = [each for each in faults if each != fault]
+        if (without := _undo(command, span, others, bad))[1]:
+            faults, repaired = others, without[0]
+    return faults, repaired, verified
 
 
 def _check_ends(command: Command, good: Operand, bad: Operand, ends: _Gap) -> str:
@@ -114,20 +119,17 @@ def _check_ends(command: Command, good: Operand, bad: Operand, ends: _Gap) -> st
     return failing.reason
 
 
-def _undo(
-    command: Command, like: Stack, span: Span, faults: Sequence[Fault], name: str
-) -> tuple[Point, bool]:
+def _undo(command: Command, span: Span, faults: Sequence[Fault], bad: Operand) -> tuple[Point, bool]:
     """The bad set with the faults undone, and whether it passes."""
-    undoing = [between.undone(fault.changes) for fault in faults]
-    repaired = span.pinned(span.bad, undoing)
+    undoing = [between.undo(fault.changes) for fault in faults]
+    repaired = span.pin(span.bad, undoing)
     progress.say("the pin")
-    return repaired, command.run(f"{name} with {_named(undoing)}", like, repaired.pins).result == "pass"
+    trial = command.run(f"{bad.name} with {_describe(undoing)}", bad.like, repaired.pins)
+    return repaired, trial.result == "pass"
 
 
-def _named(steps: Sequence[Step]) -> str:
-    return ", ".join(
-        f"{first.name} {first.after}" if first.after else f"no {first.name}" for first, *_ in steps
-    )
+def _describe(steps: Sequence[Step]) -> str:
+    return ", ".join(f"{each.name} {each.after}" if each.after else f"no {each.name}" for each, *_ in steps)
 
 
 @dataclass(frozen=True)
@@ -136,80 +138,71 @@ class _Search:
     like: Stack
     span: Span
 
-    def fault(self) -> Fault:
+    def find_fault(self) -> Fault:
         gap = _Gap(self.span.good, self.span.bad)
-        for stage in (self._release, self._date, self._package, self._version):
+        for stage in (self._halve_releases, self._halve_dates, self._halve_packages, self._halve_versions):
             gap = stage(gap)
-        changed = tuple(change for step in between.steps(gap.good, gap.bad) for change in step)
-        if sum(bool(change.before and change.after) for change in changed):
-            # What a new version brings along, or no longer needs, goes with it.
-            changed = tuple(change for change in changed if change.before and change.after)
+        changed = tuple(change for step in between.list_steps(gap.good, gap.bad) for change in step)
+        # What a new version brings along, or no longer needs, goes with it.
+        changed = tuple(change for change in changed if change.is_move) or changed
         new = [gap.bad.pins[change.name] for change in changed if change.after]
         failure = self.command.known(self.like, gap.bad.pins)
         assert failure, "a gap's ends have been run"
-        return Fault(changed, between.day_of(self.span.downloads, new) or None, failure.reason)
+        return Fault(changed, between.find_day(self.span.downloads, new) or None, failure.reason)
 
-    def _release(self, gap: _Gap) -> _Gap:
+    def _halve_releases(self, gap: _Gap) -> _Gap:
         if not (gap.good.jax and gap.bad.jax) or gap.good.jax == gap.bad.jax:
             return gap
         releases = self.span.versions("jax", gap.good.jax, gap.bad.jax)
         return self._halve("the jax release", gap, releases, self.span.at, lambda jax: f"jax {jax}")
 
-    def _date(self, gap: _Gap) -> _Gap:
+    def _halve_dates(self, gap: _Gap) -> _Gap:
         """The passing jax is kept. If it passes on the last day too, the release itself is suspect."""
         jax = gap.good.jax
 
         def narrow(title: str, within: _Gap, days: Sequence[str]) -> _Gap:
             return self._halve(
-                title, within, days, lambda day: self.span.at(jax, day), lambda day: f"jax {jax} as of {day}"
+                title, within, days, partial(self.span.at, jax), f"jax {jax} as of {{}}".format
             )
 
         if jax != gap.bad.jax and gap.good.day != gap.bad.day:
             gap = narrow("jax or its libraries", gap, [gap.bad.day])
         return narrow("the date", gap, self.span.days(gap.good, gap.bad))
 
-    def _package(self, gap: _Gap) -> _Gap:
-        start, steps = gap.good, between.steps(gap.good, gap.bad)
+    def _halve_packages(self, gap: _Gap) -> _Gap:
+        start, steps = gap.good, between.list_steps(gap.good, gap.bad)
         gap = self._halve(
             "the package",
             gap,
             range(1, len(steps)),
-            lambda count: self.span.changed(start, steps[:count]),
-            lambda count: f"{count} of {len(steps)} changes, up to {_named([steps[count - 1]])}",
+            lambda count: self.span.change(start, steps[:count]),
+            lambda count: f"{count} of {len(steps)} changes, up to {_describe([steps[count - 1]])}",
         )
         # Sets that did not resolve leave several changes. In another order they may come apart.
-        for step in left if len(left := between.steps(gap.good, gap.bad)) > 1 else ():
-            for origin, move in ((gap.good, step), (gap.bad, between.undone(step))):
-                point = self.span.changed(origin, [move])
-                if point and len(between.steps(origin, point)) == 1:
-                    trial = self.command.run(f"one change, {_named([move])}", self.like, point.pins)
+        for step in left if len(left := between.list_steps(gap.good, gap.bad)) > 1 else ():
+            for origin, move in ((gap.good, step), (gap.bad, between.undo(step))):
+                point = self.span.change(origin, [move])
+                if point and len(between.list_steps(origin, point)) == 1:
+                    trial = self.command.run(f"one change, {_describe([move])}", self.like, point.pins)
                     if trial.result != "skip":
-                        return self._package(_moved(gap, point, trial))
+                        return self._halve_packages(_narrow(gap, point, trial))
         return gap
 
-    def _version(self, gap: _Gap) -> _Gap:
-        moved = [
-            step
-            for step in between.steps(gap.good, gap.bad)
-            if all(
-                each.name in end.pins and end.pins[each.name].version
-                for each in step
-                for end in (gap.good, gap.bad)
-            )
-        ]
+    def _halve_versions(self, gap: _Gap) -> _Gap:
+        versioned = {name for name, pin in gap.good.pins.items() if pin.version}
+        versioned &= {name for name, pin in gap.bad.pins.items() if pin.version}
+        steps = between.list_steps(gap.good, gap.bad)
+        moved = [step for step in steps if {each.name for each in step} <= versioned]
         if len(moved) != 1 or gap.good.jax != gap.bad.jax:
             return gap
         (step,) = moved
         name = step[0].name
-        return self._halve(
-            "the version",
-            gap,
-            self.span.versions(name, gap.good.pins[name].version, gap.bad.pins[name].version),
-            lambda version: self.span.changed(
-                gap.good, [tuple(replace(each, after=version) for each in step)]
-            ),
-            lambda version: f"{name} {version}",
-        )
+
+        def change_to(version: str) -> Point | None:
+            return self.span.change(gap.good, [tuple(replace(each, after=version) for each in step)])
+
+        versions = self.span.versions(name, gap.good.pins[name].version, gap.bad.pins[name].version)
+        return self._halve("the version", gap, versions, change_to, lambda version: f"{name} {version}")
 
     def _halve(
         self,
@@ -225,7 +218,7 @@ class _Search:
             trial = self.command.run(label(candidate), self.like, point.pins if point else None)
             if not point or trial.result == "skip":
                 return None
-            gap = _moved(gap, point, trial)
+            gap = _narrow(gap, point, trial)
             return trial.result == "fail"
 
         if candidates:
@@ -234,5 +227,5 @@ class _Search:
         return gap
 
 
-def _moved(gap: _Gap, point: Point, trial: Trial) -> _Gap:
+def _narrow(gap: _Gap, point: Point, trial: Trial) -> _Gap:
     return replace(gap, good=point) if trial.result == "pass" else replace(gap, bad=point)

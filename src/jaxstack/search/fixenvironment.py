@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -56,7 +56,7 @@ class EnvironmentFix:
 def fix(cache: Cache, interpreter: str) -> EnvironmentFix:
     with cache.scratch() as scratch:
         environment = _Environment(cache, interpreter, scratch)
-        start = State(Repair(), environment.versions, repairs.failures_in(environment.report(interpreter)))
+        start = State(Repair(), environment.versions, repairs.list_failures(environment.report(interpreter)))
         if not start.failures:
             return EnvironmentFix("sound")
         progress.say(f"it fails {', '.join(failure.name for failure in start.failures)}")
@@ -99,7 +99,7 @@ class _Environment:
 
         def day(name: str) -> date | None:
             try:
-                return releases.published(self.index, name).get(Version(self.versions[name]))
+                return releases.list_days(self.index, name).get(Version(self.versions[name]))
             except (JaxstackError, ValueError):
                 return None
 
@@ -126,75 +126,65 @@ class _Environment:
             return None  # Testing it would change the host.
         try:
             with quietly():
-                inputs, pins = self._resolved(repair)
+                problem, keep = self._pose(repair)
+                pins = resolvers.solve(self.cache, self.index, problem, keep)
                 moved = [pin for pin in pins.values() if self.versions.get(pin.name) != pin.version]
-                python = self._copy_with(inputs, moved, repair.removed)
+                python = self._copy_with(problem, moved, repair.removed)
         except JaxstackError:
             return None
         # The checks that failed are quick to run, and usually fail again.
         names = [failure.name for failure in earlier.failures]
-        failures = repairs.failures_in(self.report(python, names), earlier.failures)
+        failures = repairs.list_failures(self.report(python, names), earlier.failures)
         if len(failures) < len(names):
-            failures = repairs.failures_in(self.report(python), earlier.failures)
+            failures = repairs.list_failures(self.report(python), earlier.failures)
         kept = {name: version for name, version in self.versions.items() if name not in repair.removed}
         return State(repair, kept | {pin.name: pin.version for pin in moved}, failures)
 
-    def _resolved(self, repair: Repair) -> tuple[Problem, Mapping[str, Pin]]:
-        """The pins, with as few other changes as they force. What no index has stays as it is."""
-        pinned = {
-            name: releases.published(self.index, name).get(Version(each))
-            for name, each in repair.pins.items()
-        }
-        days = {name: each.isoformat() for name, each in {**self._days, **pinned}.items() if each}
-        # What a repair forces to move goes to a release of those days, and not to today's.
-        as_of = repair.as_of or max(
-            [self.era().isoformat(), *(days[name] for name in repair.pins if name in days)]
-        )
+    def _pose(self, repair: Repair) -> tuple[Problem, list[Pin]]:
+        """The repair's problem, and the pins to keep wherever they fit. What no index has stays as it is."""
         wanted = [name for name in self._days if name not in repair.removed]
-        kept = {name: self.versions[name] for name in wanted if not repair.as_of or name in JAX_FAMILY}
-        versions = {**({"jax": self.versions["jax"]} if "jax" in kept else {}), **repair.pins}
-        if "jax" in repair.pins:
-            kept = {name: version for name, version in kept.items() if name not in JAX_FAMILY}
-        # Before 0.4.30, jax did not require the jaxlib that it needs.
-        plugins = [
-            f"{name}{'<=' if name == 'jaxlib' else '=='}{versions['jax']}"
-            for name in wanted
-            if name.startswith(("jax-cuda", "jaxlib")) and name in JAX_FAMILY and "jax" in versions
-        ]
-        requirements = [
-            *(f"{name}=={version}" for name, version in versions.items()),
-            *repair.added,
-            *wanted,
-        ]
-        inputs = Problem(
-            self.scratch,
-            self.python,
-            platforms.native(),
-            as_of,
-            (*requirements, *(plugins if "jax" in repair.pins else ())),
+        exact = {"jax": self.versions["jax"], **repair.pins} if "jax" in wanted else repair.pins
+        # A new date frees the libraries, and a new jax frees its plugins.
+        free = set(wanted) - JAX_FAMILY if repair.as_of else set()
+        free |= JAX_FAMILY if "jax" in repair.pins else set()
+        kept = [Pin(name, self.versions[name]) for name in wanted if name not in free]
+        as_of, dates = self._choose_dates(repair, {*wanted} - free | {*exact})
+        plugins = _tie_to_jax(wanted, exact["jax"]) if "jax" in repair.pins else []
+        problem = Problem(
+            *(self.scratch, self.python, platforms.native(), as_of),
+            requirements=(*map("==".join, exact.items()), *repair.added, *wanted, *plugins),
             exclude=tuple(name for name in self.versions if name not in wanted),
-            dates={
-                name: day for name, day in days.items() if day > as_of and (name in kept or name in versions)
-            },
+            dates=dates,
         )
-        preferred = [Pin(name, version) for name, version in kept.items()]
-        return inputs, resolvers.resolve(self.cache, self.index, inputs, preferred)
+        return problem, kept
 
-    def _copy_with(self, inputs: Problem, pins: Sequence[Pin], removed: Sequence[str]) -> Path:
+    def _choose_dates(self, repair: Repair, held: set[str]) -> tuple[str, dict[str, str]]:
+        """What a repair forces to move goes to a release of its own days, and not to today's."""
+        pinned = {name: releases.find_day(self.index, Pin(name, each)) for name, each in repair.pins.items()}
+        as_of = repair.as_of or max([self.era().isoformat(), *pinned.values()])
+        days = {name: day.isoformat() for name, day in self._days.items()} | pinned
+        return as_of, {name: day for name, day in days.items() if day > as_of and name in held}
+
+    def _copy_with(self, problem: Problem, pins: Sequence[Pin], removed: Sequence[str]) -> Path:
         """Files are linked where they can be, as an installer replaces a file and never edits it."""
         venv = self.scratch / "venv"
         shutil.rmtree(venv, ignore_errors=True)
-        process.run(
-            [find_uv_bin(), "venv", "--no-config", "--no-project", f"--python={self.interpreter}", venv]
-        )
+        uv = find_uv_bin()
+        process.run([uv, "venv", "--no-config", "--no-project", f"--python={self.interpreter}", venv])
         for folder in reversed(self.folders):
             site = venv / f"lib/python{self.python}/site-packages"
             shutil.copytree(folder, site, symlinks=True, dirs_exist_ok=True, copy_function=_link)
         if removed:
-            process.run([find_uv_bin(), "pip", "uninstall", "--no-config", f"--python={venv}", *removed])
+            process.run([uv, "pip", "uninstall", "--no-config", f"--python={venv}", *removed])
         if pins:
-            resolvers.install(self.cache, self.index, inputs, pins, f"--python={venv}/bin/python")
+            resolvers.install(self.cache, self.index, problem, pins, f"--python={venv}/bin/python")
         return venv / "bin/python"
+
+
+def _tie_to_jax(names: Sequence[str], jax: str) -> list[str]:
+    """Before 0.4.30, jax did not require the jaxlib that it needs."""
+    tied = [name for name in names if name in JAX_FAMILY and name.startswith(("jax-cuda", "jaxlib"))]
+    return [f"{name}{'<=' if name == 'jaxlib' else '=='}{jax}" for name in tied]
 
 
 def _link(source: str, target: str) -> None:

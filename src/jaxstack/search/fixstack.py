@@ -21,9 +21,10 @@ from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Matrix, Stack, edit
 from jaxstack.pins import artifacts, changes
 from jaxstack.pins.changes import Change
+from jaxstack.pins.format import Pin
 from jaxstack.search import repair as repairs
 from jaxstack.search.repair import Repair, State
-from jaxstack.search.trials import Proposal, Trials, quietly
+from jaxstack.search.trials import Proposal, Trials, quietly, shares_section
 from jaxstack.solver import releases
 
 OTHER_RELEASES = 6
@@ -43,53 +44,49 @@ class StackFix:
 
 def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposal | None]:
     cache, before = trials.store.cache, matrix.path.read_bytes()
+    locks = update.current(cache, stack)
     with quietly():
-        locks = update.current(cache, stack)
-        start = _checked(trials, stack, locks, Repair())
+        start = _check(trials, stack, locks, Repair())
     if not start.failures:
         return StackFix("sound"), None
     progress.say(f"{stack.name} fails {', '.join(failure.name for failure in start.failures)}")
-    index = artifacts.downloads_for(cache, locks.declared).index
+    index = artifacts.open_downloads(cache, locks.declared).index
     editor = _Editor(matrix, stack, locks, index, before)
 
     def attempt(repair: Repair, earlier: State) -> State | None:
         # A newer release may need newer dependencies, which only a later `as_of` lets in.
         for widely in (False, True):
-            draft = matrices.parse(matrix.path, content := editor.text(repair, widely=widely)[0]).stacks[
-                stack.name
-            ]
-            if widely and content == editor.text(repair, widely=False)[0]:
+            content = editor.apply(repair, widely=widely)[0]
+            draft = matrices.parse(matrix.path, content).stacks[stack.name]
+            if widely and content == editor.apply(repair, widely=False)[0]:
                 break
             with quietly():
                 try:
-                    state = _checked(trials, draft, update.current(cache, draft), repair, earlier.failures)
+                    state = _check(trials, draft, update.current(cache, draft), repair, earlier.failures)
                 except JaxstackError:
                     continue
             editor.chosen[str(repair)] = widely
             return state
         return None
 
-    jax_day = releases.published(index).get(Version(stack.jax)) or date.fromisoformat(locks.as_of)
+    jax_day = releases.list_days(index).get(Version(stack.jax)) or date.fromisoformat(locks.as_of)
     found = repairs.Search(index, attempt, jax_day, moves_jax=False).run(start)
     if found.failures:
-        other = None if locks.declared.locks else _other_jax(trials, index, stack, start.failures)
+        other = None if locks.declared.locks else _find_other_jax(trials, index, stack, start.failures)
         return StackFix("failed", failures=start.failures, other_jax=other), None
-    after, edits = editor.text(found.repair, widely=editor.chosen[str(found.repair)])
-    relocked: dict[str, Locks | None] = {}
-    with quietly():
-        for each in matrices.parse(matrix.path, after).stacks.values():
-            shares = each.workload == stack.workload if stack.workload else each.jax == stack.jax
-            if each.name == stack.name or (shares and lock_files.path_of(each).exists()):
-                relocked |= {one.name: update.current(cache, one) for one in each.lineage}
+    after, edits = editor.apply(found.repair, widely=editor.chosen[str(found.repair)])
+    stacks = matrices.parse(matrix.path, after).stacks.values()
+    sharing = [each for each in stacks if shares_section(stack, each)]
+    locked = [each for each in sharing if each.name == stack.name or lock_files.path_of(each).exists()]
     moved = changes.between(start.versions, found.versions)
-    return StackFix("fixed", edits, moved), Proposal(before, after, relocked)
+    return StackFix("fixed", edits, moved), Proposal(before, after, update.load_all(cache, locked))
 
 
-def _checked(
+def _check(
     trials: Trials, stack: Stack, locks: Locks, repair: Repair, earlier: Sequence[Result] = ()
 ) -> State:
     report = trials.check(trials.build(stack, locks))
-    failures = repairs.failures_in(report, earlier)
+    failures = repairs.list_failures(report, earlier)
     if not failures and (names := unproven(stack, report)):
         raise JaxstackError(
             f"{stack.name} cannot be checked on this machine: {', '.join(names)} did not run."
@@ -97,21 +94,20 @@ def _checked(
     return State(repair, {name: pin.version for name, pin in locks.pins.items() if pin.version}, failures)
 
 
-def _other_jax(trials: Trials, index: Index, stack: Stack, failures: Sequence[Result]) -> str | None:
-    sides = (repairs.neighbours(index, "jax", stack.jax, newer=newer) for newer in (False, True))
+def _find_other_jax(trials: Trials, index: Index, stack: Stack, failures: Sequence[Result]) -> str | None:
+    sides = (repairs.list_neighbours(index, "jax", stack.jax, newer=newer) for newer in (False, True))
     nearest = [str(version) for pair in zip_longest(*sides) for version in pair if version]
     for jax in nearest[:OTHER_RELEASES]:
         draft = None
         for each in stack.lineage:
-            own_date = (
-                each.as_of if each.workload and each.parent and each.as_of != each.parent.as_of else None
-            )
-            draft = replace(each, jax=jax, as_of=own_date, plugin_version=None, parent=draft)
+            has_own_date = each.workload and each.parent and each.as_of != each.parent.as_of
+            as_of = each.as_of if has_own_date else None
+            draft = replace(each, jax=jax, as_of=as_of, plugin_version=None, parent=draft)
         assert draft
         try:
             with quietly():
                 locks = update.current(trials.store.cache, draft, afresh=True)
-                passes = not _checked(trials, draft, locks, Repair(), failures).failures
+                passes = not _check(trials, draft, locks, Repair(), failures).failures
         except JaxstackError:
             passes = False
         progress.say(f"  jax {jax}: {'passes' if passes else 'fails'}")
@@ -129,7 +125,7 @@ class _Editor:
     content: bytes
     chosen: dict[str, bool] = field(default_factory=dict)
 
-    def text(self, repair: Repair, *, widely: bool) -> tuple[bytes, list[str]]:
+    def apply(self, repair: Repair, *, widely: bool) -> tuple[bytes, list[str]]:
         """The matrix with the repair in the stack's own section, and each edit in words."""
         path, content, edits = self.matrix.path, self.content, []
         data = edit.data_of(path, content)
@@ -148,16 +144,13 @@ class _Editor:
 
         pins = [f"{package}=={version}" for package, version in repair.pins.items()]
         # The project's own lock fixes its versions, and only an override moves one.
-        extend("overrides", pins if self.locks.declared.locks else [])
-        extend("packages", [*([] if self.locks.declared.locks else pins), *map(self._usable, repair.added)])
+        overrides, packages = (pins, []) if self.locks.declared.locks else ([], pins)
+        extend("overrides", overrides)
+        extend("packages", [*packages, *map(self._add_floor, repair.added)])
         extend("apt", repair.apt)
         extend("exclude", repair.removed)
         as_of = repair.as_of or self.locks.as_of
-        days = {
-            package: day.isoformat()
-            for package, version in repair.pins.items()
-            if (day := releases.published(self.index, package).get(Version(version)))
-        }
+        days = {name: releases.find_day(self.index, Pin(name, each)) for name, each in repair.pins.items()}
         later = {package: day for package, day in days.items() if day > self.stack.dates.get(package, as_of)}
         if (wanted := max([as_of, *later.values()]) if widely else as_of) != self.locks.as_of:
             put(wanted, "as_of")
@@ -165,12 +158,12 @@ class _Editor:
             put(later[package], "dates", package)
         return content, edits
 
-    def _usable(self, line: str) -> str:
+    def _add_floor(self, line: str) -> str:
         """With `resolution: lowest`, a package that has no lower bound would get its very first release."""
         if self.locks.declared.resolution == "highest":
             return line
         requirement = Requirement(line)
-        days = releases.published(self.index, canonicalize_name(requirement.name))
+        days = releases.list_days(self.index, canonicalize_name(requirement.name))
         known = [each for each, day in days.items() if not day or day.isoformat() <= self.locks.as_of]
         if newest := max(requirement.specifier.filter(known), default=None):
             requirement.specifier &= f">={newest}"

@@ -20,7 +20,7 @@ def halve(candidates: Sequence[T], has_turned: Callable[[T], bool | None]) -> T 
     return found
 
 
-def nearest(candidates: Sequence[T], has_turned: Callable[[T], bool | None]) -> T | None:
+def find_nearest(candidates: Sequence[T], has_turned: Callable[[T], bool | None]) -> T | None:
     """Like `halve`, for a turn that is likely near the start: it looks 1, 2, 4... ahead first."""
     start, place = 0, 0
     while start < len(candidates):

@@ -2,19 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from packaging.markers import InvalidMarker, Marker
-from packaging.version import Version
 
 from jaxstack.base.model import MANIFEST
 from jaxstack.errors import InputError
 from jaxstack.host import parallel, progress
 from jaxstack.index import tags
-from jaxstack.index.client import File, Index
+from jaxstack.index.client import Index
 from jaxstack.index.formats import Formats
 from jaxstack.lock import locks as lock_files
 from jaxstack.matrix import Matrix, Stack
@@ -24,10 +23,13 @@ from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.pins import artifacts, format
 from jaxstack.pins.changes import Pins
-from jaxstack.pins.format import Lock, Pin
+from jaxstack.pins.format import Pin
 from jaxstack.readers import requirementsfile
 from jaxstack.readers.contents import Contents
 from jaxstack.search.trials import Trials, quietly
+from jaxstack.solver import releases
+
+_ADVICE = "A lock file has lines such as jax==0.7.0."
 
 
 @dataclass(frozen=True)
@@ -46,39 +48,40 @@ def names_a_stack(name: str) -> bool:
     return not (Path(name).is_file() or "/" in name or name.endswith((".txt", ".lock")))
 
 
-def of_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None) -> Operand:
+def read_file(matrix: Matrix, path: Path, beside: Stack | None, python: str | None) -> Operand:
     """Beside a stack, a lock file gets that stack's settings, so that only the packages differ."""
-    advice, contents = "A lock file has lines such as jax==0.7.0.", Contents()
+    contents, first = Contents(), beside or matrix.select([])[0]
     requirementsfile.read(path, contents)
-    first = beside or matrix.select([])[0]
     image = tags.marker_environment(python or first.python, first.platform)
-    pins = []
+    pins = format.by_name(_parse_pins(contents, image))
+    if not pins:
+        raise InputError(f"{path} pins no package. {_ADVICE}")
+    day = re.search(r"^# as_of: (\S+)", requirementsfile.read_text(path), re.MULTILINE)
+    beside = beside or _find_nearest(matrix, pins)
+    sources = contents.sources
+    indexes = (*sources.find_links, *sources.extra, *filter(None, [sources.default]), *beside.indexes)
+    like = replace(beside, python=python or beside.python, indexes=indexes)
+    return Operand(str(path), pins, day[1] if day else "", like, formats=contents.formats)
+
+
+def _parse_pins(contents: Contents, image: dict[str, str]) -> Iterator[Pin]:
     for line in contents.lines:
         text, _, marker = line.text.partition(";")
         try:
             if line.kind == "requirement" and (not marker or Marker(marker).evaluate(image)):
-                pins.append(replace(format.pin_of(text.strip(), line.where, advice), hashes=line.hashes))
+                yield replace(format.parse_pin(text.strip(), line.where, _ADVICE), hashes=line.hashes)
         except InvalidMarker:
             raise InputError(f"{line.where}: `{marker.strip()}` is not a marker.") from None
-    if not pins:
-        raise InputError(f"{path} pins no package. {advice}")
-    day = re.search(r"^# as_of: (\S+)", requirementsfile.text_of(path), re.MULTILINE)
-    lock = Lock(format.by_name(pins), day[1] if day else "")
-    if not beside:
-        device = next(
-            (each for each in DEVICES.values() if set(each.plugins) & set(lock.pins)), DEVICES["cpu"]
-        )
-        plain = [stack for stack in matrix.select([]) if not stack.workload]
-        jax = lock.pins["jax"].version if "jax" in lock.pins else ""
-        nearest = max(plain, key=lambda stack: (stack.device == device, stack.jax == jax))
-        beside = replace(nearest, device=device)
-    sources = contents.sources
-    indexes = (*sources.find_links, *sources.extra, *filter(None, [sources.default]), *beside.indexes)
-    like = replace(beside, python=python or beside.python, indexes=indexes)
-    return Operand(str(path), lock.pins, lock.as_of, like, formats=contents.formats)
 
 
-def of_reference(store: Store, reference: str, like: Stack, built: Iterable[Image]) -> Operand:
+def _find_nearest(matrix: Matrix, pins: Pins) -> Stack:
+    device = next((each for each in DEVICES.values() if set(each.plugins) & set(pins)), DEVICES["cpu"])
+    plain = [stack for stack in matrix.select([]) if not stack.workload]
+    jax = pins["jax"].version if "jax" in pins else ""
+    return replace(max(plain, key=lambda stack: (stack.device == device, stack.jax == jax)), device=device)
+
+
+def read_reference(store: Store, reference: str, like: Stack, built: Iterable[Image]) -> Operand:
     """The image is pulled, unless it is one of those `built` here."""
     if not (names.REFERENCE.fullmatch(reference) and names.host_of(reference)) or reference.endswith(".txt"):
         raise InputError(f"{reference}: no such lock file. A published image is named HOST/REPOSITORY:TAG.")
@@ -103,31 +106,21 @@ def manifest_of(store: Store, image: Image, name: str) -> dict[str, Any]:
     return dict(json.loads(found[MANIFEST]))
 
 
-def image_of(trials: Trials, operand: Operand) -> Image:
+def build_image(trials: Trials, operand: Operand) -> Image:
     """The image of a lock file."""
     cache = trials.store.cache
-    index = artifacts.downloads_for(cache, lock_files.read(cache, operand.like).declared).index
+    index = artifacts.open_downloads(cache, lock_files.read(cache, operand.like).declared).index
     progress.say(f"{operand.name}: building with the settings of {operand.like.name}")
     with quietly():
-        return trials.build_pins(operand.like, hashed(index, operand)).image
+        return trials.build_pins(operand.like, add_hashes(index, operand)).image
 
 
-def files_of(index: Index, pin: Pin) -> list[File]:
-    return (
-        [] if pin.origin else [file for file in index.files(pin.name) if file.version == Version(pin.version)]
-    )
-
-
-def with_hashes(index: Index, pin: Pin, formats: Formats | None = None) -> Pin:
+def with_hashes(index: Index, pin: Pin, formats: Formats) -> Pin:
     """A pin that came without hashes gets those of the first index that has it."""
     if pin.hashes or pin.origin:
         return pin
-    files = files_of(index, pin)
-    files = [
-        file
-        for file in files
-        if not formats or formats.allows(pin.name, wheel=file.filename.endswith(".whl"))
-    ]
+    files = releases.list_files(index, pin)
+    files = [file for file in files if formats.allows(pin.name, wheel=file.filename.endswith(".whl"))]
     origin = next((file.source for file in files if file.source not in index.sources.find_links), None)
     if not (hashes := sorted({file.sha256 for file in files if file.sha256 and file.source == origin})):
         lack = "states no hash for" if origin else "has no"
@@ -135,8 +128,7 @@ def with_hashes(index: Index, pin: Pin, formats: Formats | None = None) -> Pin:
     return replace(pin, hashes=tuple(hashes))
 
 
-def hashed(index: Index, operand: Operand) -> dict[str, Pin]:
+def add_hashes(index: Index, operand: Operand) -> dict[str, Pin]:
     with parallel.Pool(parallel.CONNECTIONS) as pool:
-        return format.by_name(
-            pool.each(lambda pin: with_hashes(index, pin, operand.formats), operand.pins.values())
-        )
+        pins = pool.each(lambda pin: with_hashes(index, pin, operand.formats), operand.pins.values())
+    return format.by_name(pins)

@@ -32,10 +32,8 @@ class Trials:
             stored = lock_files.read(self.store.cache, stack, locks)
             # A parent keeps the names that it had, so that the packages fall into the layers that are cached.
             names = pins if stack is like else stored.pins
-            shared = stored.with_pins(
-                {name: pin for name, pin in pins.items() if name in names}, stored.as_of
-            )
-            locks = update.updated(self.store.cache, stack, shared)
+            shared = {name: pin for name, pin in pins.items() if name in names}
+            locks = update.refresh(self.store.cache, stack, stored.with_pins(shared, stored.as_of))
         assert locks
         return self.build(replace(like, jax=pins["jax"].version) if "jax" in pins else like, locks)
 
@@ -49,6 +47,13 @@ class Proposal:
     """The text of the matrix."""
     locks: Mapping[str, Locks | None]
     """By stack. A stack with None is only rendered."""
+
+
+def shares_section(stack: Stack, other: Stack) -> bool:
+    """Whether `other` reads the section of the matrix in which a search edits `stack`."""
+    if stack.workload:
+        return other.workload == stack.workload
+    return other.jax == stack.jax and not other.lineage[0].published
 
 
 def workspace(*, writable: bool = False) -> Mount:

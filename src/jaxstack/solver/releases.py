@@ -18,6 +18,7 @@ from jaxstack.matrix import Stack
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.schema import PYTHONS
 from jaxstack.pins.artifacts import Downloads
+from jaxstack.pins.format import Pin
 
 OLDEST = Version("0.4.28")
 """The first jax whose accelerators are plugins that the index serves."""
@@ -54,7 +55,7 @@ def today() -> date:
     return datetime.now(UTC).date()
 
 
-def published(index: Index, name: str = "jax") -> dict[Version, date | None]:
+def list_days(index: Index, name: str = "jax") -> dict[Version, date | None]:
     """The package's final releases, oldest first, with the day on which each appeared."""
     files: dict[Version, list[File]] = {}
     for file in sorted(index.files(name), key=lambda file: file.version):
@@ -63,12 +64,23 @@ def published(index: Index, name: str = "jax") -> dict[Version, date | None]:
     return {version: _first_day(each) for version, each in files.items()}
 
 
+def list_files(index: Index, pin: Pin) -> list[File]:
+    """Those of the pin's version; none if it does not come from an index."""
+    files = [] if pin.origin else index.files(pin.name)
+    return [file for file in files if file.version == Version(pin.version)]
+
+
+def find_day(index: Index, pin: Pin) -> str:
+    """That on which the pin's version came out; empty if the index does not say."""
+    return str(_first_day(list_files(index, pin)) or "")
+
+
 def _first_day(files: list[File]) -> date | None:
     return min((file.uploaded.date() for file in files if file.uploaded), default=None)
 
 
 def describe(downloads: Downloads, version: str, where: str) -> JaxRelease:
-    files = [file for file in downloads.index.files("jax") if file.version == Version(version)]
+    files = list_files(downloads.index, Pin("jax", version))
     wheels = [file for file in files if file.filename.endswith(".whl")]
     if not wheels and (files or Version(version) < OLDEST):
         raise InputError(
@@ -76,7 +88,7 @@ def describe(downloads: Downloads, version: str, where: str) -> JaxRelease:
             f"jaxstack supports jax {OLDEST} and later."
         )
     if not wheels:
-        known = [str(each) for each in reversed(published(downloads.index))]
+        known = [str(each) for each in reversed(list_days(downloads.index))]
         raise InputError(f"{where}: the index has no wheel of jax {version}. {suggest(version, known)}")
     wheel = max(wheels, key=lambda file: bool(file.sha256))
 
@@ -92,9 +104,8 @@ def describe(downloads: Downloads, version: str, where: str) -> JaxRelease:
     text = downloads.cache.get_or_make(_METADATA, wheel.sha256, read) if wheel.sha256 else read()
     metadata, _ = parse_email(text)
     requirements = tuple(map(Requirement, metadata.get("requires_dist", [])))
-    return JaxRelease(
-        version, _first_day(files), SpecifierSet(metadata.get("requires_python", "")), requirements
-    )
+    pythons = SpecifierSet(metadata.get("requires_python", ""))
+    return JaxRelease(version, _first_day(files), pythons, requirements)
 
 
 def plugin_versions(index: Index, release: JaxRelease, device: Device) -> list[Version]:
@@ -127,20 +138,18 @@ def check(index: Index, release: JaxRelease, stack: Stack) -> None:
             f"{stack.plugin_version}. Remove `{device.override_key}`, or give a version that fits."
         )
     # Before 0.4.35, jax asks for the TPU's library under another name, which the resolver looks for.
-    is_older_kind = wanted is None and any(
-        name.startswith(device.plugins[0]) for name in release.asks(device.name)
-    )
+    asked = release.asks(device.name)
+    is_older_kind = wanted is None and any(name.startswith(device.plugins[0]) for name in asked)
     if not is_older_kind and not plugin_versions(index, release, device):
-        raise _no_plugin(index, release, stack)
+        raise _explain_no_plugin(index, release, stack)
 
 
-def _no_plugin(index: Index, release: JaxRelease, stack: Stack) -> JaxstackError:
+def _explain_no_plugin(index: Index, release: JaxRelease, stack: Stack) -> JaxstackError:
     device, name = stack.device, stack.device.plugins[0]
-    versions = list(published(index, name))
+    versions = list(list_days(index, name))
     if not versions or not name.startswith("jax-"):
-        return JaxstackError(
-            f"the package index has no {name}{release.plugin(device) or ''} for {stack.name}."
-        )
+        wanted = release.plugin(device) or ""
+        return JaxstackError(f"the package index has no {name}{wanted} for {stack.name}.")
     current = Version(release.version)
     span = f" (the first is {versions[0]})" if current < versions[0] else ""
     span = f" (the last is {versions[-1]})" if current > versions[-1] else span

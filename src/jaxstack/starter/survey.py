@@ -12,7 +12,7 @@ from jaxstack.index import lockfiles
 from jaxstack.lock.accelerators import JAX_FAMILY
 from jaxstack.matrix.devices import DEVICES
 from jaxstack.matrix.schema import PYTHONS
-from jaxstack.readers.pyproject import Pyproject
+from jaxstack.readers.pyproject import Pyproject, list_names
 
 Extras = Mapping[str, Sequence[str]]
 _PREFERRED_PYTHONS = ("3.12", "3.11", "3.13", "3.14", "3.10")
@@ -46,31 +46,40 @@ class Survey:
             )
         return fitting
 
+    def choose_extras(
+        self, devices: Sequence[str], always: Sequence[str], extras: Extras
+    ) -> dict[str, str | None]:
+        """The project's extra for each device."""
+        has_jax = "jax" in list_names(always)
+        chosen = {device: _choose_extra(device, extras, has_jax=has_jax) for device in devices}
+        # Only packages can differ between devices.
+        return chosen if self.is_package else dict.fromkeys(devices, None if has_jax else chosen[devices[0]])
+
     def installs_floors(self, lines: Sequence[str]) -> bool:
         """Whether nearly every requirement is a lower bound, which the project's instructions install."""
         floors = [line for line in lines if re.fullmatch(r"[^<=!~;]+>=[^,;]+(;.*)?", line)]
         if len(floors) < 0.9 * len(lines) or not floors:
             return False
-        folder = self.pyproject.folder
-        paths = (
-            path
-            for depth in range(5)
-            for name in _INSTRUCTIONS
-            for path in folder.glob("[!.]*/" * depth + name)
-        )
+        patterns = ["[!.]*/" * depth + name for depth in range(5) for name in _INSTRUCTIONS]
+        paths = (path for pattern in patterns for path in self.pyproject.folder.glob(pattern))
         command = re.compile(rb"pip install.*--resolution[= ]lowest(?!-)")
         return any(path.is_file() and command.search(path.read_bytes()) for path in paths)
 
 
-def of(folder: Path) -> Survey | None:
+def read(folder: Path) -> Survey | None:
     """None if the folder holds no project."""
-    pyproject = Pyproject.of(folder)
+    pyproject = Pyproject.read(folder)
     is_project = bool(pyproject.project or pyproject.tool("poetry")) or (folder / "setup.py").is_file()
     names = ("requirements.txt", "requirements.in", "requirements/requirements.txt", "requirements/base.txt")
     requirements = next((name for name in names if (folder / name).is_file()), None)
     lock = pyproject.lock if is_project or (folder / "pylock.toml").is_file() else None
     if is_project or lock or requirements:
         return Survey(pyproject, is_project and pyproject.is_package, lock, None if lock else requirements)
+    _refuse_unreadable(folder)
+    return None
+
+
+def _refuse_unreadable(folder: Path) -> None:
     if conda := next(folder.glob("environment.y*ml"), None):
         raise InputError(
             f"{conda} is a conda environment, and an image's Python packages come from wheels. List them in "
@@ -81,10 +90,9 @@ def of(folder: Path) -> Survey | None:
             f"{folder} has {', '.join(others)}, but no requirements.txt. Write one that holds the project's "
             "requirements (`-r FILE` will do), or give --shipped."
         )
-    return None
 
 
-def poetry_lines(survey: Survey) -> tuple[list[str], Extras]:
+def read_poetry(survey: Survey) -> tuple[list[str], Extras]:
     """The names of a Poetry project's dependencies and extras."""
     assert survey.lock
     declared = survey.pyproject.tool("poetry").get("dependencies", {})
@@ -95,26 +103,21 @@ def poetry_lines(survey: Survey) -> tuple[list[str], Extras]:
     return always, {canonicalize_name(name): lines for name, lines in extras.items()}
 
 
-def names_of(lines: Iterable[str]) -> set[str]:
-    return {canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in lines}
-
-
-def devices_asked(lines: Iterable[str]) -> list[str]:
+def list_devices(lines: Iterable[str]) -> list[str]:
     """The devices that these requirements take jax for."""
     text = "\n".join(lines).lower().replace("_", "-")
     asked = re.findall(r"^(?:jax\[[^\]]*?|jax-|lib)(cuda1\d|cuda\b|tpu)", text, re.MULTILINE)
-    return list(
-        dict.fromkeys(name for each in asked if (name := "cuda12" if each == "cuda" else each) in DEVICES)
-    )
+    names = dict.fromkeys("cuda12" if each == "cuda" else each for each in asked)
+    return [name for name in names if name in DEVICES]
 
 
-def extra_for(device: str, extras: Extras, *, has_jax: bool) -> str | None:
+def _choose_extra(device: str, extras: Extras, *, has_jax: bool) -> str | None:
     """The project's extra for a device, if it brings more than jax; or else the extra that brings jax."""
     own = {"cpu": ["cpu"], "tpu": ["tpu"]}.get(device, [device, "cuda", "gpu"])
     for name in own:
-        if name in extras and (not has_jax or names_of(extras[name]) - JAX_FAMILY):
+        if name in extras and (not has_jax or list_names(extras[name]) - JAX_FAMILY):
             return name
-    with_jax = [name for name, lines in extras.items() if "jax" in names_of(lines)]
+    with_jax = [name for name, lines in extras.items() if "jax" in list_names(lines)]
     if has_jax or not with_jax:
         return None
     # A TPU's extra serves another device best, as it brings no CUDA libraries.

@@ -11,85 +11,85 @@ from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from jaxstack.errors import InputError, suggest
+from jaxstack.errors import InputError
 from jaxstack.index import lockfiles, tags, urls
 from jaxstack.pins import format
 from jaxstack.pins.format import Pin
 from jaxstack.pins.origins import Archive, Git, Origin
 from jaxstack.readers.declared import Declared, ProjectLock
-from jaxstack.readers.importers.model import Imported, behind, local
-from jaxstack.readers.pyproject import Pyproject
+from jaxstack.readers.importers import model
+from jaxstack.readers.pyproject import Pyproject, list_names
 
+_HASHED = {"dependencies", "source", "extras", "dev-dependencies", "group"}
 Package = dict[str, Any]
 
 
-def read(inputs: Declared, lock: ProjectLock) -> Imported:
-    data, pyproject = lockfiles.toml(lock.path), Pyproject.of(lock.folder)
+def read(declared: Declared, lock: ProjectLock) -> model.Imported:
+    data, pyproject = lockfiles.toml(lock.path), Pyproject.read(lock.folder)
     if pyproject.table and data["metadata"]["content-hash"] not in _content_hashes(pyproject):
-        raise behind(lock, "Run `poetry lock`")
+        raise model.explain_stale(lock, "Run `poetry lock`")
     packages: list[Package] = data.get("package", [])
-    extras = {canonicalize_name(name) for name in data.get("extras", ())}
-    groups = {name for package in packages for name in package.get("groups", ())} | set(_groups(pyproject))
-    if unknown := [name for name in lock.selected if name not in {*extras, *map(canonicalize_name, groups)}]:
-        raise InputError(
-            f"{lock.path}: there is no extra or group `{unknown[0]}`. {suggest(unknown[0], extras | groups)}"
-        )
-    wanted = ["main", *(name for name in groups if canonicalize_name(name) in lock.selected)]
-    image = tags.marker_environment(inputs.python, inputs.platform)
+    wanted = _select_groups(data, pyproject, lock)
+    image = tags.marker_environment(declared.python, declared.platform)
     if all("groups" in package for package in packages):
         chosen = [each for each in packages if _is_chosen(each, wanted, lock.selected, image)]
     else:
-        chosen = list(_reached(data, pyproject, wanted, lock, image))
-    needs = {
-        canonicalize_name(each["name"]): set(map(canonicalize_name, each.get("dependencies", ())))
-        for each in chosen
-    }
+        chosen = list(_follow_dependencies(data, pyproject, wanted, lock, image))
+    needs = _map_needs(pyproject, chosen)
+    pins = format.by_name(_make_pin(data, each, _origin(declared, lock, each), needs) for each in chosen)
+    versions = [
+        (canonicalize_name(each["name"]), None if _origin(declared, lock, each) else each["version"])
+        for each in packages
+    ]
+    return model.Imported(pins, model.find_sole_versions(versions))
+
+
+def _select_groups(data: dict[str, Any], pyproject: Pyproject, lock: ProjectLock) -> list[str]:
+    extras = {canonicalize_name(name) for name in data.get("extras", ())}
+    groups = {name for each in data.get("package", []) for name in each.get("groups", ())}
+    groups.update(_groups(pyproject))
+    model.refuse_unknown(lock.path, lock.selected, extras | groups)
+    return ["main", *(name for name in groups if canonicalize_name(name) in lock.selected)]
+
+
+def _map_needs(pyproject: Pyproject, chosen: list[Package]) -> dict[str, set[str]]:
+    """The direct dependencies of each package, and of the project."""
     direct = [name for group in _groups(pyproject).values() for name in group]
     if project := pyproject.static():
-        direct += [
-            re.split(r"[^\w.-]", line)[0] for line in sum(project.extras.values(), project.dependencies)
-        ]
-    needs[canonicalize_name(pyproject.name or "project")] = set(map(canonicalize_name, direct))
-    names = [canonicalize_name(package["name"]) for package in packages]
-    versions = {
-        str(name): each["version"]
-        for name, each in zip(names, packages, strict=True)
-        if names.count(name) == 1 and not _origin(inputs, lock, each)
-    }
-    pins = []
-    for package in chosen:
-        name, origin = canonicalize_name(package["name"]), _origin(inputs, lock, package)
-        files = package.get("files") or data["metadata"].get("files", {}).get(package["name"], ())
-        hashes = [file["hash"][7:] for file in files if file["hash"].startswith("sha256:")]
-        hashes = sorted(hashes) if isinstance(origin, Archive | None) else []
-        via = tuple(user for user, needed in needs.items() if name in needed)
-        pins.append(Pin(name, "" if origin else package["version"], origin, tuple(hashes), via))
-    return Imported(format.by_name(pins), versions)
+        direct += list_names(project.list_lines())
+    needs = {each["name"]: each.get("dependencies", ()) for each in chosen}
+    needs[pyproject.name or "project"] = direct
+    return {canonicalize_name(name): set(map(canonicalize_name, each)) for name, each in needs.items()}
+
+
+def _make_pin(
+    data: dict[str, Any], package: Package, origin: Origin | None, needs: dict[str, set[str]]
+) -> Pin:
+    name = canonicalize_name(package["name"])
+    files = package.get("files") or data["metadata"].get("files", {}).get(package["name"], ())
+    hashes = [file["hash"][7:] for file in files if file["hash"].startswith("sha256:")]
+    hashes = sorted(hashes) if isinstance(origin, Archive | None) else []
+    via = tuple(user for user, needed in needs.items() if name in needed)
+    return Pin(name, "" if origin else package["version"], origin, tuple(hashes), via)
 
 
 def _content_hashes(pyproject: Pyproject) -> Iterator[str]:
     """As Poetry's Locker computes it. Before Poetry 2.3, [dependency-groups] was no part of it."""
     poetry = pyproject.tool("poetry")
-    project = {
-        key: pyproject.project.get(key)
-        for key in ("requires-python", "dependencies", "optional-dependencies")
-    }
-    project = {key: value for key, value in project.items() if value is not None}
+    keys = ("requires-python", "dependencies", "optional-dependencies")
+    project = {key: value for key, value in pyproject.project.items() if key in keys}
     groups = pyproject.table.get("dependency-groups")
     for modern in ({}, {"project": project}, {"project": project, "dependency-groups": groups}):
         modern = {key: value for key, value in modern.items() if value}
-        own = {
-            key: poetry.get(key) for key in ("dependencies", "source", "extras", "dev-dependencies", "group")
-        }
-        own = {
-            key: value for key, value in own.items() if value is not None or not (modern or key == "group")
-        }
+        # The oldest format has null for a missing table.
+        legacy = () if modern else _HASHED - {"group"}
+        own = dict.fromkeys(legacy) | {key: value for key, value in poetry.items() if key in _HASHED}
         if modern or "dependencies" not in project:
             content = {**modern, "tool": {"poetry": own}} if modern else own
             yield hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _origin(inputs: Declared, lock: ProjectLock, package: Package) -> Origin | None:
+def _origin(declared: Declared, lock: ProjectLock, package: Package) -> Origin | None:
     source = package.get("source", {})
     fragment = f"#subdirectory={source['subdirectory']}" if source.get("subdirectory") else ""
     match source.get("type"):
@@ -99,7 +99,7 @@ def _origin(inputs: Declared, lock: ProjectLock, package: Package) -> Origin | N
         case "url":
             return Archive(urls.without_logins(source["url"]), fragment)
         case "directory" | "file":
-            return local(inputs, lock, source["url"])
+            return model.locate(declared, lock, source["url"])
     return None
 
 
@@ -110,9 +110,8 @@ def _holds(marker: str | None, extras: Any, image: dict[str, str]) -> bool:
         is_true = (canonicalize_name(match[2]) in extras) == (match[1] == "==")
         return 'os_name == "posix"' if is_true else 'os_name != "posix"'
 
-    return not marker or Marker(re.sub(r"""extra\s*([=!]=)\s*["']([^"']*)["']""", decided, marker)).evaluate(
-        image
-    )
+    plain = re.sub(r"""extra\s*([=!]=)\s*["']([^"']*)["']""", decided, marker or "")
+    return not plain or Marker(plain).evaluate(image)
 
 
 def _is_chosen(package: Package, groups: list[str], extras: tuple[str, ...], image: dict[str, str]) -> bool:
@@ -132,7 +131,7 @@ def _groups(pyproject: Pyproject) -> dict[str, dict[str, Any]]:
     return groups | {"main": poetry.get("dependencies", {})}
 
 
-def _reached(
+def _follow_dependencies(
     data: dict[str, Any], pyproject: Pyproject, groups: list[str], lock: ProjectLock, image: dict[str, str]
 ) -> Iterator[Package]:
     """A lock from Poetry 1 does not say when a package applies, so the dependencies are followed."""
@@ -151,36 +150,27 @@ def _reached(
                     fits = image["python_full_version"] in SpecifierSet(entry.get("python", ""))
                 except InvalidSpecifier:
                     raise unclear from None
-                fits &= entry.get("platform", "linux") == "linux" and _holds(
-                    entry.get("markers"), extras, image
-                )
-                if (
-                    fits
-                    and name != "python"
-                    and (not entry.get("optional") or canonicalize_name(name) in optional)
-                ):
+                fits &= entry.get("platform", "linux") == "linux"
+                is_wanted = not entry.get("optional") or canonicalize_name(name) in optional
+                if fits and is_wanted and name != "python" and _holds(entry.get("markers"), extras, image):
                     yield canonicalize_name(name), frozenset(map(canonicalize_name, entry.get("extras", ())))
 
-    def of_extras(table: dict[str, list[str]], extras: Any) -> set[str]:
+    def list_optional(table: dict[str, list[str]], extras: Any) -> set[str]:
         lines = [line for name, each in table.items() if canonicalize_name(name) in extras for line in each]
-        return {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
+        return list_names(lines)
 
-    optional = of_extras(data.get("extras", {}), lock.selected)
+    optional = list_optional(data.get("extras", {}), lock.selected)
     if not pyproject.table:
         raise unclear
-    waiting = [
-        each for group in groups for each in needed(_groups(pyproject)[group], lock.selected, optional)
-    ]
+    tables = _groups(pyproject)
+    waiting = [each for group in groups for each in needed(tables[group], lock.selected, optional)]
     seen = set()
     for name, extras in waiting:
         if (name, extras) not in seen:
             seen.add((name, extras))
-            if (
-                len(found := [each for each in data["package"] if canonicalize_name(each["name"]) == name])
-                != 1
-            ):
+            found = [each for each in data["package"] if canonicalize_name(each["name"]) == name]
+            if len(found) != 1:
                 raise unclear
             yield found[0]
-            waiting += needed(
-                found[0].get("dependencies", {}), extras, of_extras(found[0].get("extras", {}), extras)
-            )
+            optional = list_optional(found[0].get("extras", {}), extras)
+            waiting += needed(found[0].get("dependencies", {}), extras, optional)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from urllib.parse import unquote
 
@@ -12,23 +11,25 @@ from uv import find_uv_bin
 
 from jaxstack import conda
 from jaxstack.cache import Cache
-from jaxstack.errors import InputError, suggest
+from jaxstack.errors import InputError
 from jaxstack.host import process
 from jaxstack.index import lockfiles, tags, urls
 from jaxstack.index.client import Index
 from jaxstack.pins import format, origins
 from jaxstack.pins.format import Pin
 from jaxstack.readers.declared import Declared, ProjectLock
-from jaxstack.readers.importers.model import Imported, behind, local
+from jaxstack.readers.importers import model
 from jaxstack.readers.pyproject import Pyproject
 from jaxstack.solver import toolenv
 
+_OF_THE_USER = re.compile(r"UV_(?!(FROZEN|PYTHON)$)")
 
-def read(cache: Cache, index: Index, inputs: Declared, lock: ProjectLock, *, check: bool) -> Imported:
-    pyproject = Pyproject.of(lock.folder)
+
+def read(cache: Cache, index: Index, declared: Declared, lock: ProjectLock, *, check: bool) -> model.Imported:
+    pyproject = Pyproject.read(lock.folder)
     if not pyproject.table:
         raise InputError(f"{lock.path} has no pyproject.toml beside it, and uv cannot read it without one.")
-    python = f"--python={conda.tool(cache, f'python{inputs.python}')}"
+    python = f"--python={conda.tool(cache, f'python{declared.python}')}"
     # The project's own settings count here, and so UV_NO_CONFIG is taken out.
     env = toolenv.environment(index, UV_NO_CONFIG=None)
 
@@ -37,46 +38,36 @@ def read(cache: Cache, index: Index, inputs: Declared, lock: ProjectLock, *, che
 
     if check and uv("lock", "--check", "--offline").status:
         # It may have been made with the user's uv variables, or need a backend that is not in uv's cache.
-        own = {name: value for name, value in os.environ.items() if name.startswith("UV_")}
-        own = {name: value for name, value in own.items() if name not in ("UV_FROZEN", "UV_PYTHON")}
-        if (checked := uv("lock", "--check", env=env | own)).status:
-            if re.search(r"needs to be updated|No solution found", checked.stderr):
-                cause = re.search(r"cause: (.*)", checked.stderr)
-                raise behind(lock, "Run `uv lock`", f" ({cause[1]})" if cause else "")
-            raise InputError(
-                f"uv cannot check {os.path.relpath(lock.path)}:\n{process.tail(checked.stderr, 8)}"
-            )
-    options = [
-        "--frozen",
-        "--no-default-groups",
-        "--no-editable",
-        "--no-header",
-        *_selection(pyproject, lock),
-    ]
-    if (exported := uv("export", "--format=requirements.txt", *options)).status:
+        own = {name: value for name, value in os.environ.items() if _OF_THE_USER.match(name)}
+        _refuse_stale(lock, uv("lock", "--check", env=env | own))
+    options = ["--frozen", "--no-default-groups", "--no-editable", "--no-header"]
+    if (exported := uv("export", "--format=requirements.txt", *options, *_select(pyproject, lock))).status:
         raise InputError(
             f"uv cannot export {os.path.relpath(lock.path)}:\n{process.tail(exported.stderr, 8)}"
         )
 
     packages = lockfiles.toml(lock.path).get("package", [])
-    counts = Counter(package["name"] for package in packages)
-    versions = {
-        each["name"]: each["version"]
-        for each in packages
-        if counts[each["name"]] == 1 and "registry" in each["source"]
-    }
+    versions = [(each["name"], each["source"].get("registry") and each["version"]) for each in packages]
     names = {
-        local(inputs, lock, path): package["name"]
+        model.locate(declared, lock, path): package["name"]
         for package in packages
         for kind, path in package["source"].items()
         if kind in ("editable", "directory", "path")
     }
-    return Imported(
-        format.by_name(_pins(exported.stdout, inputs, lock, names)), versions, pyproject.overrides
-    )
+    pins = format.by_name(_parse_pins(exported.stdout, declared, lock, names))
+    return model.Imported(pins, model.find_sole_versions(versions), pyproject.overrides)
 
 
-def _selection(pyproject: Pyproject, lock: ProjectLock) -> Iterator[str]:
+def _refuse_stale(lock: ProjectLock, checked: process.Outcome) -> None:
+    if not checked.status:
+        return
+    if re.search(r"needs to be updated|No solution found", checked.stderr):
+        cause = re.search(r"cause: (.*)", checked.stderr)
+        raise model.explain_stale(lock, "Run `uv lock`", f" ({cause[1]})" if cause else "")
+    raise InputError(f"uv cannot check {os.path.relpath(lock.path)}:\n{process.tail(checked.stderr, 8)}")
+
+
+def _select(pyproject: Pyproject, lock: ProjectLock) -> Iterator[str]:
     """A name that is both an extra's and a group's selects both."""
     listed = list(pyproject.project.get("optional-dependencies", ()))
     if "optional-dependencies" in pyproject.project.get("dynamic", ()):
@@ -85,26 +76,22 @@ def _selection(pyproject: Pyproject, lock: ProjectLock) -> Iterator[str]:
                 listed += package.get("optional-dependencies", ())
                 listed += package.get("metadata", {}).get("provides-extras", ())
     extras, groups = sorted(set(map(canonicalize_name, listed))), pyproject.groups
+    model.refuse_unknown(pyproject, lock.selected, [*extras, *groups])
     for name in lock.selected:
-        if name not in (*extras, *groups):
-            raise InputError(
-                f"{pyproject}: there is no extra or group `{name}`. {suggest(name, [*extras, *groups])}"
-            )
         if name in extras:
             yield f"--extra={name}"
         if name in groups:
             yield f"--group={name}"
 
 
-def _pins(text: str, inputs: Declared, lock: ProjectLock, names: dict[origins.Local, str]) -> Iterator[Pin]:
-    image = tags.marker_environment(inputs.python, inputs.platform)
+def _parse_pins(
+    text: str, declared: Declared, lock: ProjectLock, names: dict[origins.Local, str]
+) -> Iterator[Pin]:
+    image = tags.marker_environment(declared.python, declared.platform)
     for entry in re.split(r"\n(?=\S)", urls.without_logins(text).strip()):
         requirement, _, marker = entry.partition("\n")[0].removesuffix(" \\").partition(" ; ")
-        if (
-            not requirement
-            or requirement.startswith(("#", "--"))
-            or (marker and not Marker(marker).evaluate(image))
-        ):
+        is_pin = requirement and not requirement.startswith(("#", "--"))
+        if not is_pin or (marker and not Marker(marker).evaluate(image)):
             continue
         hashes = tuple(sorted(re.findall(r"--hash=sha256:(\w{64})", entry)))
         via = tuple(re.findall(r"^ +#(?: via|  ) ([\w.-]+)", entry, re.MULTILINE))
@@ -116,5 +103,5 @@ def _pins(text: str, inputs: Declared, lock: ProjectLock, names: dict[origins.Lo
             yield Pin(name, version, None, hashes, via)
         else:
             path = unquote((url or requirement).removeprefix("file://"))
-            origin = local(inputs, lock, path)
+            origin = model.locate(declared, lock, path)
             yield Pin(names[origin], "", origin, (), via)
