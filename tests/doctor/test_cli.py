@@ -104,14 +104,12 @@ def test_a_jax_that_dies_on_import_is_reported(empty, layer, code, flags, messag
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_child_outlives_the_doctor(layer, tmp_path, ending):
     os.mkfifo(fifo := tmp_path / "fifo")
-    code = (
-        f"import os, time\nwith open('{fifo}', 'w') as fifo: print(os.getpid(), file=fifo)\ntime.sleep(600)"
-    )
+    code = f"import time\nwith open('{fifo}', 'w'): time.sleep(600)"
     package(layer, "jax==0.7.0", {"jax/__init__.py": code})
     command = [sys.executable, "-m", "jax_doctor", "--only", "backend-init"]
     environ = {"PYTHONPATH": str(layer), "TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, env=environ, stderr=subprocess.PIPE) as parent:
-        child = os.pidfd_open(int(fifo.read_text()))
+        child = os.open(fifo, os.O_RDONLY)  # opens once the child runs, and is readable once it has ended
         parent.send_signal(ending)
         assert parent.stderr.read() == b""
     assert select.select([child], [], [], 60)[0]

@@ -190,7 +190,8 @@ def test_a_backend_gets_the_history_of_submodules_and_no_path_of_the_host(clone,
     clone.git("-c", "protocol.file.allow=always", "submodule", "update", "--init")
     clone.write("setup.py", "import setuptools_scm")
     stack = stack_of(clone, "{}")
-    subprocess.run(["chown", "-R", "1234", clone.root], check=True)
+    if os.geteuid() == 0:  # as in a CI container, where the checkout is another user's
+        subprocess.run(["chown", "-R", "1234", clone.root], check=True)
     copy = Folder(
         packages.read(Cache(clone.cache), stack, ".", "p").write_under(tmp_path / "copy"), clone.cache
     )
