@@ -102,6 +102,8 @@ def test_calls_pass_on_every_release_that_works(date, group, install, layer):
     results = calls(install(layer, date, [f"jax=={JAX[date]}", numpy, *packages]))
     errors = {name: result.summary for name, result in results.items() if result.status != "pass"}
     expected = {name: error for name, error in BROKEN[date].items() if name in results}
+    if "tensorflow-probability" not in packages:  # navix brings tfp-nightly in its place, which works
+        expected = {name: error for name, error in expected.items() if name not in OLD_TFP}
     assert {name: errors[name] for name in errors.keys() - expected.keys()} == {}
     assert {name for name, error in expected.items() if error not in errors.get(name, "")} == set()
     assert not statuses(results, "unverified")
