@@ -1,4 +1,4 @@
-# Each jax version x device is a stack, named like jax0.7.0-tpu. See docs/stacks.md for every key.
+# Each jax version x device is a stack, named like jax0.7.0-tpu. See docs/reference/stacks.md for every key.
 python: "3.12"
 # registry: us-docker.pkg.dev/my-project/jax/base
 base: {debian: trixie}

@@ -26,6 +26,7 @@ from jaxstack.engines import direct
 from jaxstack.engines.docker import context_wheels
 from jaxstack.oci.model import Image
 from jaxstack.oci.registry import Repository
+from jaxstack.oci.upload import Uploader
 from jaxstack.wheels.supply import Supply
 from support import services
 from support.doctor import add_doctor
@@ -129,8 +130,8 @@ class Bench:
         self.repository = f"{running.enter_context(services.registry(top / 'registry'))}/bench"
         self.starter = Folder(top / "starter", cache_folder)
         self.starter.run("init")
-        self.crane = conda.tool(self.starter.open().cache, "crane")
-        self.python = conda.tool(self.starter.open().cache, "python3.12")
+        self.crane = conda.tool(self.starter.open().store, "crane")
+        self.python = conda.tool(self.starter.open().store, "python3.12")
         self.project, self.subject = cache(self._project), cache(self._subject)
 
     @cached_property
@@ -190,8 +191,8 @@ class Bench:
         self.upload(subject.base, "base")
 
     def upload(self, image, tag):
-        repository = Repository(self.starter.open().cache, self.repository)
-        repository.upload(image)
+        repository = Repository(self.repository)
+        Uploader(repository).upload(image)
         repository.tag(image.digest, tag)
 
     def forget(self, subject, *kinds):
@@ -206,7 +207,7 @@ class Bench:
         for kind in ("builds", "installed", "layers", *kinds):
             shutil.rmtree(self.cache / "records" / kind, ignore_errors=True)
         for layer in set(subject.image.layers) - set(system.image.layers):
-            project.store.path(layer.digest).unlink(missing_ok=True)
+            project.store.blob_path(layer.digest).unlink(missing_ok=True)
 
     def pushed(self, subject, tag):
         """The bytes of a pushed image's layers above the base."""

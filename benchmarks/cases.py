@@ -129,7 +129,7 @@ def one_pin(bench):
     def before():
         shell(f"cd {bench.top}; rm -r registry/data; cp -al before registry/data")
         for layer in new:
-            changed.open().store.path(layer.digest).unlink()
+            changed.open().store.blob_path(layer.digest).unlink()
 
     (ours,) = medians(bench.runs, Way(lambda: ways.build_and_push(bench, staged), before))
     share = (bench.in_registry() - had) / staged.image.size

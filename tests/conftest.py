@@ -89,7 +89,7 @@ def tool(cache):
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(Cache(tmp_path / "cache"))
+    return Store(tmp_path / "cache")
 
 
 @pytest.fixture

@@ -6,12 +6,11 @@ import os
 import signal
 import subprocess
 import sys
-from dataclasses import asdict
 
 import pytest
 
 from jaxstack.base import bases
-from jaxstack.cache import Cache, Table
+from jaxstack.cache import Table
 from jaxstack.host import atomic
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
@@ -56,29 +55,29 @@ def one_layer(store):
 def test_files_that_the_user_puts_into_the_caches_folder_later_survive_prune(tmp_path):
     folder = Folder(tmp_path / "project", tmp_path / "data").matrix(TINY)
     folder.run("list")
-    store = Store(Cache(folder.cache))
+    store = Store(folder.cache)
     layer = one_layer(store)
-    store.cache.put(table := Table("mine", str), HASH, "value")
+    store.put(table := Table("mine", str), HASH, "value")
     for name in USERS_FILES:
         atomic.write(folder.cache / name, b"the user's")
     folder.run("list")
     assert folder.json("prune", "--max-size=0")["after"] == 0
     assert [name for name in USERS_FILES if not (folder.cache / name).exists()] == []
-    assert not store.has([layer])
-    assert store.cache.get(table, HASH) is None
+    assert not layer.is_readable
+    assert store.get(table, HASH) is None
 
 
 def test_of_what_020_stored_only_bases_are_used_and_kept(tmp_path):
     folder = Folder(tmp_path / "project", tmp_path / "cache")
-    store = Store(cache := Cache(folder.cache))
-    layer = {name: value for name, value in asdict(one_layer(store)).items() if name != "key"}
+    store = Store(folder.cache)
+    layer = {name: value for name, value in vars(one_layer(store)).items() if name not in ("key", "store")}
     base = {"image": {"config": "{}", "layers": [layer]}, "python": None, "system": {}}
-    as_020_wrote_it(cache, f"bases/{HASH}", base)
-    as_020_wrote_it(cache, f"built/{HASH}", "a wheel")
-    assert cache.get(Table("built", str), HASH) is None
+    as_020_wrote_it(store, f"bases/{HASH}", base)
+    as_020_wrote_it(store, f"built/{HASH}", "a wheel")
+    assert store.get(Table("built", str), HASH) is None
     folder.run("prune")
-    assert store.has(cache.get(bases.BASES, HASH).image.layers)
-    assert not cache.record_path(f"built/{HASH}").exists()
+    assert store.get(bases.BASES, HASH).image.is_readable
+    assert not store.record_path(f"built/{HASH}").exists()
 
 
 @pytest.mark.parametrize("unnamed_files", [True, False])

@@ -121,14 +121,14 @@ def test_damage_in_the_cache_is_mended(origin, what, how):
     index.fault = index.login = None
     read = "cat /opt/venv/lib/python3.12/site-packages/big/data | sha256sum"
     expected, store = folder.shell(CPU, read), folder.open().store
-    unpacked = unpack.folder_of(store, image.layers[2])
+    unpacked = unpack.folder_of(image.layers[2])
     if what == "wheel":
         forget(folder)
         folder.image(CPU)
         damage(next(folder.cache.glob(f"downloads/*/{BIG}")), how)
-        store.path(image.layers[2].digest).unlink()
+        store.blob_path(image.layers[2].digest).unlink()
     elif what == "blob":
-        damage(store.path(image.layers[2].digest), how)
+        damage(store.blob_path(image.layers[2].digest), how)
         shutil.rmtree(unpacked)
     elif what == "unpacked":
         damage(next(unpacked.rglob("data")), how)
@@ -143,8 +143,8 @@ def test_damage_in_the_cache_is_mended(origin, what, how):
 def test_a_damaged_blob_is_never_exported(origin, tmp_path):
     _, folder, _ = origin
     layer = folder.image(CPU).layers[2]
-    whole = folder.open().store.path(layer.digest).read_bytes()
-    damage(folder.open().store.path(layer.digest), "overwrite")
+    whole = folder.open().store.blob_path(layer.digest).read_bytes()
+    damage(folder.open().store.blob_path(layer.digest), "overwrite")
     assert "was damaged" in folder.run("export", CPU, "--oci", tmp_path / "oci").stderr
     assert (tmp_path / "oci/blobs" / layer.digest.replace(":", "/")).read_bytes() == whole
 
@@ -282,7 +282,7 @@ def test_prune_keeps_to_the_size_and_the_base_goes_last(cold):
     sizes = folder.json("prune", "--max-size=150MB")
     on_disk = int(subprocess.check_output(["du", "-sB1", folder.cache]).split()[0])
     assert on_disk - 100_000 <= sizes["after"] <= 150_000_000 < sizes["before"]
-    assert folder.open().store.has(image.layers[:2])
+    assert all(layer.is_readable for layer in image.layers[:2])
     assert "is not a size" in folder.run("prune", "--max-size=20", status=2).stderr
 
 
@@ -302,10 +302,10 @@ def test_no_password_leaks(tiny, index, tmp_path):
         "UV_EXTRA_INDEX_URL": tiny.env["PIP_INDEX_URL"] + "/",
     }
     runs = [tiny.matrix(TINY, "packages: [lib]").run("export", CPU, "--tar", tmp_path / "image.tar")]
-    image, store = tiny.image(CPU), tiny.open().store
+    image, _store = tiny.image(CPU), tiny.open().store
     texts = [image.config, *(path.read_bytes() for path in tiny.root.glob("images/*/*"))]
     for layer in image.layers[2:]:
-        with store.tar(layer) as archive:
+        with layer.open_tar() as archive:
             texts.append(archive.read())
     runs.append(tiny.matrix(TINY, "packages: [lib>5]").run("lock", status=2))
     index.fault = lambda request: request.reply(500)

@@ -75,7 +75,7 @@ def test_the_digest_of_an_image_does_not_move(spec, cache, tmp_path, compression
 
     python = conda.tool(Cache(cache), "python3.12")
     monkeypatch.setattr(conda, "tool", lambda *_: python)
-    store = Store(Cache(tmp_path))
+    store = Store(tmp_path)
     with new_layer(store, "gzip", "base") as writer:
         writer.add_file("etc/os-release", b"ID=debian\n")
         base = Base(

@@ -38,9 +38,9 @@ def workload(folder, steps, more=""):
 
 def owners(folder, image):
     """The owner, group and mode that the steps' layers give to each path that remains."""
-    store, found = folder.open().store, {}
+    _store, found = folder.open().store, {}
     for layer in image.layers[-len(STEPS) - 1 :]:
-        with store.tar(layer) as content, tarfile.open(fileobj=content, mode="r|") as archive:
+        with layer.open_tar() as content, tarfile.open(fileobj=content, mode="r|") as archive:
             found |= {each.name: (each.uid, each.gid, each.mode & 0o7777) for each in archive}
     wanted = ("home/trainer", "app/data", "app/link", "app/real/a", "usr/bin/chage", "etc/shadow")
     return {path: value for path, value in found.items() if path.startswith(wanted) and path[-1] != "-"}
@@ -146,7 +146,7 @@ def test_a_login_node_makes_its_own_base_and_installs_debian_packages(tiny, tmp_
     tiny.cache = tmp_path / "cache"
     project, found = tiny.open(), {}
     for layer in project.built(STACK).image.layers:
-        with project.store.tar(layer) as content, tarfile.open(fileobj=content, mode="r|") as archive:
+        with layer.open_tar() as content, tarfile.open(fileobj=content, mode="r|") as archive:
             found |= {each.name: (each.gid > 0, each.mode) for each in archive}
     assert found["usr/bin/chage"] == found["usr/bin/crontab"] == (True, 0o2755)
 

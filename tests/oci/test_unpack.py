@@ -22,14 +22,12 @@ def test_no_entry_reaches_outside(store, tmp_path):
         [("x", tarfile.LNKTYPE, "../../../etc/passwd")],
     ):
         with pytest.raises(JaxstackError, match="a layer"):
-            unpack.folders(store, [layer(store, *entries)])
+            unpack.unpack([layer(store, *entries)])
     assert [path.name for path in tmp_path.iterdir()] == ["cache"]
 
 
 def test_the_later_entry_counts_and_set_id_bits_are_dropped(store):
-    (folder,) = unpack.folders(
-        store, [layer(store, ("./a", b"1"), ("a", b"2"), ("b", tarfile.LNKTYPE, "./a"))]
-    )
+    (folder,) = unpack.unpack([layer(store, ("./a", b"1"), ("a", b"2"), ("b", tarfile.LNKTYPE, "./a"))])
     assert (folder / "b").read_bytes() == b"2"
     assert stat.S_IMODE((folder / "a").stat().st_mode) == 0o755
 
@@ -91,4 +89,4 @@ def test_what_is_no_sound_tar_is_refused(content, message):
 def test_reading_honours_upper_layers_and_deletions(store):
     lower = layer(store, ("etc/a", b"old"), ("etc/b", b"old"), ("etc/c", b"old"))
     upper = layer(store, ("etc/a", b"new"), ("etc/.wh.b", b""))
-    assert scan.read(store, [lower, upper], ["etc/a", "etc/b", "etc/c"]) == {"etc/a": b"new", "etc/c": b"old"}
+    assert scan.read([lower, upper], ["etc/a", "etc/b", "etc/c"]) == {"etc/a": b"new", "etc/c": b"old"}

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from jaxstack.oci.model import INDEX, MANIFEST
+from jaxstack.oci.formats import INDEX, MANIFEST
 from support import services
 
 PASSWORD = "s3cr3t'\"$(id)pw"

@@ -6,7 +6,8 @@ import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-from jaxstack.oci.model import Image, canonical, digest_of
+from jaxstack.oci.formats import canonical, digest_of
+from jaxstack.oci.model import Image
 from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Repository
 from jaxstack.oci.replies import Reply
@@ -75,8 +76,8 @@ class World:
         printed, errors = [], []
 
         def run(image):
-            cache = SimpleNamespace(making=lambda key: nullcontext())
-            repository = Repository(None, NAME, sessions={NAME: self})
+            repository = Repository(NAME, sessions={NAME: self})
+            store = SimpleNamespace(making=lambda key: nullcontext(), connect=lambda *_, **__: repository)
             build = SimpleNamespace(
                 stack=SimpleNamespace(name=STACK),
                 image=image,
@@ -85,7 +86,7 @@ class World:
             )
             try:
                 self.pause()
-                publisher = _Publisher(SimpleNamespace(cache=cache), repository, not self.immutable)
+                publisher = _Publisher(store, NAME, not self.immutable)
                 printed.append((image, publisher.push(SimpleNamespace(build=build)).rev))
             except Killed:
                 self.killed = True

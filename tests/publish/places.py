@@ -17,7 +17,7 @@ from jax_doctor.results import Report, Result
 from jaxstack import cli
 from jaxstack.checks.verdict import REPORTS, report_key
 from jaxstack.engines import build as builds
-from jaxstack.oci.model import digest_of
+from jaxstack.oci.formats import digest_of
 from support.project import TINY, Folder
 
 APP = "jax1.0.0-cpu-app"
@@ -71,14 +71,14 @@ class App(Folder):
         build = self.built(stack)
         if checks is not None:
             report = Report(tuple(Result(name, status, 'a "b"\n$(c)') for name, status in checks.items()))
-            self.open().cache.put(REPORTS, report_key(build), report)
+            self.open().store.put(REPORTS, report_key(build), report)
         return build.image
 
     def rebuild_on_another_day(self, day, *, refreshed=False):
         """The same inputs and another digest, as other Debian packages give."""
         build = self.built()
         image = build.image.with_settings({"DAY": day})
-        builds.record(self.open().cache, replace(build, image=image, refreshed=refreshed))
+        builds.record(self.open().store, replace(build, image=image, refreshed=refreshed))
         return self.judge()
 
 

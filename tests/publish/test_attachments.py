@@ -12,7 +12,7 @@ from publish.places import APP, WORKLOAD, App, Remote, loopback_only
 
 from jaxstack import __version__
 from jaxstack.oci import refusals
-from jaxstack.oci.model import digest_of
+from jaxstack.oci.formats import digest_of
 from jaxstack.publish import provenance, sbom
 from jaxstack.publish.push import REPORT_TYPE
 from support.index import Index

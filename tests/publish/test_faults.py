@@ -14,13 +14,14 @@ import pytest
 from publish.gateway import PASSWORD, basic
 from publish.places import APP, Remote
 
-from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.oci import pulled, refusals
-from jaxstack.oci.model import EPOCH, Image, digest_of
+from jaxstack.oci.formats import EPOCH, digest_of
+from jaxstack.oci.model import Image
 from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Repository
 from jaxstack.oci.store import Store
+from jaxstack.oci.upload import Uploader
 from jaxstack.oci.writer import new_layer
 from support.project import JAXSTACK
 
@@ -49,12 +50,12 @@ def test_a_silent_registry_is_given_up(cache, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         reference = f"127.0.0.1:{silent.getsockname()[1]}/app:tag"
         with pytest.raises(JaxstackError, match="no answer in 1 s"):
-            pulled.resolve(Cache(cache), reference)
+            pulled.resolve(reference)
 
 
 @pytest.mark.parametrize("stalls", [True, False], ids=["stalled", "slow"])
 def test_a_download_ends_only_if_it_stalls(app, remote, gateway, monkeypatch, tmp_path, stalls):
-    store, ended = Store(Cache(app.cache)), threading.Event()
+    store, ended = Store(app.cache), threading.Event()
     with new_layer(store, "gzip", "") as writer:
         writer.add_file("data", os.urandom(1 << 20))
         image = Image.empty("amd64").with_layers([layer := writer.finish()])
@@ -71,13 +72,13 @@ def test_a_download_ends_only_if_it_stalls(app, remote, gateway, monkeypatch, tm
 
     for name, value in remote.env.items():
         monkeypatch.setenv(name, value)
-    repository = Repository(store.cache, remote.name)
-    repository.upload(image)
+    repository = Repository(remote.name)
+    Uploader(repository).upload(image)
     gateway.fault = trickle
     monkeypatch.setattr(refusals, "SILENCE_SECONDS", 3)
     with pytest.raises(JaxstackError, match="no answer in 3 s") if stalls else nullcontext():
-        pulled.pull(other := Store(Cache(tmp_path / "other")), f"{remote.name}@{image.digest}", "linux/amd64")
-        assert digest_of(other.path(layer.digest).read_bytes()) == layer.digest
+        pulled.pull(other := Store(tmp_path / "other"), f"{remote.name}@{image.digest}", "linux/amd64")
+        assert digest_of(other.blob_path(layer.digest).read_bytes()) == layer.digest
     ended.set()
 
 
@@ -129,7 +130,7 @@ def test_a_registry_that_keeps_failing_is_given_up(remote, gateway, cache, monke
     monkeypatch.setitem(refusals.WAITS, Cause.TRANSIENT, (0, 0))
     gateway.fault = lambda request: request.reply(520)
     with pytest.raises(RegistryError, match="kept failing"):
-        Repository(Cache(cache), remote.name).tags()
+        Repository(remote.name).tags()
     assert len(gateway.requests) == 3
 
 
@@ -215,7 +216,7 @@ def test_a_repository_that_cannot_be_listed_until_it_exists_is_made(app, remote,
 @pytest.mark.parametrize("silent", [True, False], ids=["rotten", "rewritten"])
 def test_a_damaged_layer_is_made_again_and_never_published(app, remote, gateway, silent):
     image = app.build()
-    path = app.open().store.path(image.layers[-1].digest)
+    path = app.open().store.blob_path(image.layers[-1].digest)
     intact = path.read_bytes()
     path.write_bytes(intact[:-9] + bytes([intact[-9] ^ 1]) + intact[-8:])
     if silent:

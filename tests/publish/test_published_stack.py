@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import pytest
 from publish.places import PASSED, App
 
 from support.index import Index
@@ -47,3 +48,29 @@ def test_it_is_locked_by_digest_and_built_on_with_no_copy_of_the_matrix(tmp_path
     assert f"@{published.digest}" in (product.root / "images" / PRODUCT / "base.txt").read_text()
     product.run("build", "--no-test", "--refresh-base")
     assert "kept" not in product.pins(PRODUCT)
+
+
+@pytest.mark.parametrize("options", [[], ["--no-registry"]], ids=["default", "no reuse"])
+def test_its_layers_are_fetched_only_when_read(tmp_path, cache, index, remote, gateway, options):
+    index.add("lib", "1", {"lib.py": f"print('{tmp_path.name}')"})
+    platform = App(tmp_path / "platform", cache, index)
+    platform.env |= remote.env
+    published = platform.matrix(TINY, "packages: [lib]\n").build(STACK, PASSED)
+    platform.run("push", STACK)
+    (layer,) = (each for each in published.layers if "lib" in each.packages)
+    layer.path.unlink()
+
+    product = App(tmp_path / "product", cache, index)
+    product.env |= {name: value for name, value in remote.env.items() if name != "JAXSTACK_REGISTRY"}
+    workload = f"stacks: ['{remote.name}:{STACK}'], as_of: 2025-06-01, copy: {{stacks.yaml: /app/}}"
+    product.write("stacks.yaml", f"workloads: {{product: {{{workload}}}}}")
+    product.run("build", "--no-test", *options)
+    assert not layer.is_here
+
+    gateway.fault = lambda request: layer.digest in request.path and request.reply(404)
+    said = product.run("run", PRODUCT, "--", "true", status=1).stderr
+    assert f"error: cannot read {remote.name}: status 404" in said
+    assert said.count("Making it again") == 1
+    gateway.fault = lambda request: False
+    assert product.outside.shell(PRODUCT, "python -m lib").strip() == tmp_path.name
+    assert layer.is_here

@@ -16,18 +16,21 @@ import pytest
 from publish.gateway import PASSWORD, basic
 from publish.places import APP, Remote, loopback_only
 
-from jaxstack.cache import Cache
 from jaxstack.engines.build import BUILDS
 from jaxstack.errors import JaxstackError
 from jaxstack.oci import logins, names, pulled, refusals
+from jaxstack.oci import store as store_module
 from jaxstack.oci.connections import choose_proxy, parse_origin
-from jaxstack.oci.model import INDEX, MANIFEST, Image, canonical, descriptor, digest_of
+from jaxstack.oci.formats import INDEX, MANIFEST, canonical, descriptor, digest_of
+from jaxstack.oci.model import Image
 from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Repository
 from jaxstack.oci.replies import Reply
 from jaxstack.oci.store import Store
+from jaxstack.oci.upload import Uploader
 from jaxstack.oci.writer import new_layer
 from jaxstack.publish import team
+from jaxstack.publish.destination import Registry
 
 REV1 = f"{APP}-rev1"
 
@@ -75,7 +78,7 @@ def bare(tmp_path, gateway, monkeypatch):
 
 @pytest.fixture
 def repository(bare, store):
-    return Repository(store.cache, bare.name)
+    return Repository(bare.name)
 
 
 @pytest.fixture
@@ -121,7 +124,7 @@ def test_no_login_goes_to_a_host_that_the_registry_points_at(repository, bare, g
         if route == "refresh token":
             write_settings(bare, auths={gateway.address: {"identitytoken": "refresh-secret"}})
         with pytest.raises(RegistryError, match=f"from {stranger.url}, which .* gets no login"):
-            repository.send(b"blob") if route == "upload" else repository.tags()
+            Uploader(repository).send(b"blob") if route == "upload" else repository.tags()
         assert stranger.heard
         for secret in ("uthorization", "refresh-secret", basic("writer", PASSWORD), *gateway.tokens):
             assert secret not in "".join(stranger.heard)
@@ -169,9 +172,9 @@ def test_a_push_asks_for_a_push_token_at_once_which_makes_the_repository_on_quay
 
 @pytest.mark.parametrize("refusal", [400, 401, 403, 404, 405, 500, "token"])
 def test_a_refused_mount_is_followed_by_an_upload(repository, bare, gateway, store, tmp_path, refusal):
-    repository.upload(image := make_image(store))
-    cache, (layer,) = Cache(tmp_path / "other"), image.layers
-    cache.put(team._LOCATIONS, layer.digest[7:], bare.name)
+    Uploader(repository).upload(image := make_image(store))
+    empty, (layer,) = Store(tmp_path / "other"), image.layers
+    empty.note_location(layer.digest, bare.name)
     elsewhere, refused = Remote(gateway.origin, gateway.address, bare.folder), []
 
     def refuse(request):
@@ -183,7 +186,7 @@ def test_a_refused_mount_is_followed_by_an_upload(repository, bare, gateway, sto
         )
 
     setattr(gateway, "token_fault" if refusal == "token" else "fault", refuse)
-    Repository(Cache(cache.root, team.Team(cache, lambda: bare.name)), elsewhere.name).send(layer)
+    Uploader(Repository(elsewhere.name)).send(replace(layer, store=empty))
     assert 1 <= len(refused) <= 2
     assert digest_of(elsewhere.get(f"blobs/{layer.digest}")) == layer.digest
 
@@ -241,7 +244,7 @@ def test_a_refusal_gives_the_registrys_own_reason(repository, gateway, place, co
         gateway, "token_fault" if place == "token" else "fault", lambda request: request.reply(403, content)
     )
     with pytest.raises(RegistryError, match=r"the bill is unpaid.*status 403") as caught:
-        repository.send(b"blob") if place == "HEAD" else repository.tags()
+        Uploader(repository).send(b"blob") if place == "HEAD" else repository.tags()
     assert caught.value.cause is Cause.ROLE
 
 
@@ -272,7 +275,7 @@ def test_status_and_code_decide_the_cause_and_the_words_do_not(status, code, mes
 def test_a_manifest_is_sent_again_if_a_rivals_upload_hid_its_blob(repository, bare, gateway, store):
     left = [canonical({"errors": [{"code": "DIGEST_INVALID"}, {"code": "MANIFEST_BLOB_UNKNOWN"}]})]
     gateway.fault = lambda request: "/manifests/" in request.path and left and request.reply(400, left.pop())
-    repository.upload(image := make_image(store))
+    Uploader(repository).upload(image := make_image(store))
     assert (left, bare.get(f"manifests/{image.digest}")) == ([], image.manifest)
 
 
@@ -308,7 +311,7 @@ def test_a_registry_that_answers_in_the_end_is_still_reused(
     seed, bare, gateway, monkeypatch, tmp_path, trouble
 ):
     gateway.referrers = None
-    monkeypatch.setattr(team, "LIMITS", replace(team.LIMITS, greeting=1))
+    monkeypatch.setattr(store_module, "_BRIEFLY", replace(store_module._BRIEFLY, greeting=1))
     left = [429]
 
     def page(request):
@@ -330,9 +333,9 @@ def test_a_registry_that_answers_in_the_end_is_still_reused(
     else:
         place = {"429": "fault", "429 for a token": "token_fault", "429 at once": "greeting_fault"}[trouble]
         setattr(gateway, place, lambda request: left and request.reply(left.pop()))
-    teammate = team.Team(Cache(tmp_path / "empty"), lambda: f"{gateway.address}/{seed.remote.path}")
+    teammate = team.TeamStore(tmp_path / "empty", None, Registry(f"{gateway.address}/{seed.remote.path}"))
     teammate.focus(APP)
-    assert any(teammate.offers(BUILDS, seed.app.built().spec.digest))
+    assert any(teammate.list_offers(BUILDS, seed.app.built().spec.digest))
 
 
 @pytest.mark.parametrize(
@@ -372,7 +375,7 @@ def test_a_private_address_in_a_range_is_reached_directly_and_may_lack_tls(
             }.items():
                 monkeypatch.setenv(name, value)
             with pytest.raises(RegistryError, match="status 401"):
-                Repository(store.cache, f"10.1.2.3:{registry.server_port}/app").tags()
+                Repository(f"10.1.2.3:{registry.server_port}/app").tags()
             assert (bool(registry.heard), proxy.heard) == (True, [])
 
 
@@ -386,16 +389,15 @@ def test_certs_d_names_the_authority_for_a_push_and_a_pull(bare, gateway, store,
         each.mkdir(parents=True)
     folder.with_name("127.0.0.1").joinpath("ca.crt").write_bytes(gateway.origin.certificate.read_bytes())
     with pytest.raises(RegistryError, match=f"certs.d/{gateway.address}/ca.crt") as caught:
-        Repository(store.cache, bare.name).upload(image)
+        Uploader(Repository(bare.name)).upload(image)
     assert "SSL_CERT_FILE" not in str(caught.value)
     (folder / "ca.crt").write_text("no certificate")
     with pytest.raises(RegistryError, match=f"{folder}/ca.crt must be a readable certificate"):
-        Repository(store.cache, bare.name).upload(image)
+        Uploader(Repository(bare.name)).upload(image)
     (folder / "ca.crt").write_bytes(gateway.origin.certificate.read_bytes())
-    Repository(store.cache, bare.name).upload(image)
+    Uploader(Repository(bare.name)).upload(image)
     assert (
-        pulled.pull(Store(Cache(tmp_path / "b")), f"{bare.name}@{image.digest}", "linux/amd64").blobs
-        == image.blobs
+        pulled.pull(Store(tmp_path / "b"), f"{bare.name}@{image.digest}", "linux/amd64").blobs == image.blobs
     )
 
 
@@ -439,7 +441,7 @@ def test_a_pull_takes_its_platform_from_an_index_and_believes_no_odd_manifest(
 ):
     images = {arch: make_image(store, arch) for arch in ("arm64", "amd64")}
     for image in images.values():
-        repository.upload(image)
+        Uploader(repository).upload(image)
     entries = [
         descriptor(MANIFEST, image.manifest) | {"platform": {"os": "linux", "architecture": arch}}
         for arch, image in images.items()
@@ -447,8 +449,8 @@ def test_a_pull_takes_its_platform_from_an_index_and_believes_no_odd_manifest(
     index = repository.write_tag(
         "both", lambda: canonical({"schemaVersion": 2, "mediaType": INDEX, "manifests": entries})
     )
-    other, reference = Store(Cache(tmp_path / "other")), f"{bare.name}:both"
-    assert pulled.resolve(other.cache, reference) == digest_of(index)
+    other, reference = Store(tmp_path / "other"), f"{bare.name}:both"
+    assert pulled.resolve(reference) == digest_of(index)
     image = pulled.pull(other, reference, "linux/amd64")
     assert image.digest == images["amd64"].digest
     other.verify(image.layers[0])

@@ -9,8 +9,8 @@ from publish.places import APP, PASSED, WORKLOAD
 
 from jaxstack.api import registries
 from jaxstack.errors import InputError
-from jaxstack.oci.model import MANIFEST
-from jaxstack.publish import published
+from jaxstack.oci.formats import MANIFEST
+from jaxstack.publish import sources
 from jaxstack.publish.sbom import MEDIA_TYPE
 from support.project import JAXSTACK
 
@@ -153,7 +153,7 @@ def test_a_deleted_revs_number_stays_used_and_the_gap_confuses_nothing(app, remo
     app.edit(remote.path)
     assert first in app.run("xpk", APP, *XPK).stdout
     listed = json.loads(remote.get("tags/list"))["tags"]
-    assert published.likeliest(listed, APP) == [REV3, REV1]
+    assert sources.rank_tags(listed, APP) == [REV3, REV1]
     for tag in set(listed) - set(remote.tags()):
         assert "jaxstack manages" in app.run("push", APP, "--tag", tag, status=2).stderr
 
@@ -200,7 +200,7 @@ def test_a_pushed_base_can_be_named_by_digest(app, remote, gateway):
 )
 def test_a_wrong_registry_is_a_usage_error(seed, name, message):
     with pytest.raises(InputError) as caught:
-        registries.repository(seed.app.open(), name)
+        registries.connect(seed.app.open().with_registry(name))
     assert message in str(caught.value)
     assert "hunter2" not in str(caught.value)
 

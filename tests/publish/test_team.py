@@ -17,10 +17,12 @@ from publish.places import APP, App, Remote
 
 from jaxstack.base import bases
 from jaxstack.engines.build import BUILDS
-from jaxstack.oci.model import MANIFEST, canonical, descriptor, digest_of
+from jaxstack.oci import store as store_module
+from jaxstack.oci.formats import MANIFEST, canonical, descriptor, digest_of
 from jaxstack.oci.refusals import Cause
 from jaxstack.oci.registry import Repository
-from jaxstack.publish import marks, packs, published, sbom, team
+from jaxstack.oci.upload import Uploader
+from jaxstack.publish import marks, packs, sbom, sources
 from jaxstack.wheels.layers import WHEEL_LAYERS
 from support import wheels
 from support.doctor import add_doctor
@@ -68,7 +70,7 @@ def teammate(tmp_path, mine):
         top = tmp_path / f"teammate{len(caches)}"
         app = App(shutil.copytree(mine.root, top / "project"), top / "cache")
         app.env = mine.env | {"JAXSTACK_CACHE": str(app.cache)}
-        app.open().cache.folder("tools")
+        app.open().store.folder("tools")
         (app.cache / "conda").symlink_to(mine.cache / "conda")
         caches.append(app.cache)
         return app
@@ -105,9 +107,9 @@ def lend_base(mine, other):
     source, target = mine.open(), other.open()
     base = bases.cached(source.store, spec := source.spec(APP))
     for digest in base.image.blobs:
-        target.store.path(digest).parent.mkdir(parents=True, exist_ok=True)
-        target.store.path(digest).hardlink_to(source.store.path(digest))
-    target.cache.put(bases.BASES, bases.key(spec), base)
+        target.store.blob_path(digest).parent.mkdir(parents=True, exist_ok=True)
+        target.store.blob_path(digest).hardlink_to(source.store.blob_path(digest))
+    target.store.put(bases.BASES, bases.key(spec), base)
 
 
 def report_attachment(remote, gateway, digest):
@@ -261,10 +263,10 @@ def test_deleting_an_experiment_or_a_named_tag_keeps_the_rev(mine, remote, gatew
     assert len({digest, *aside.values()}) == 3
     for name, value in remote.env.items():
         monkeypatch.setenv(name, value)
-    repository, build = Repository(mine.open().cache, remote.name), mine.built()
+    repository, build = Repository(remote.name), mine.built()
     for tag, named in aside.items():
-        (source,) = published.sources(repository, tag)
-        assert source.record(BUILDS, build.spec.digest).image == build.image
+        (source,) = sources.read(repository, tag)
+        assert source.read_record(mine.open().store, BUILDS, build.spec.digest).image == build.image
         assert named in remote.attached(named)[sbom.MEDIA_TYPE]
         for each in [*(entry["digest"] for entry in repository.referrers(named)), named]:
             assert remote.origin.request("DELETE", f"/v2/{remote.path}/manifests/{each}")[0] == 202
@@ -302,8 +304,10 @@ def test_no_registry_reuses_nothing_not_even_what_came_from_it_before(mine, team
 @pytest.mark.parametrize("fault", ["empty", "down", "silent", "login", "500"])
 def test_a_registry_that_cannot_help_costs_one_line(mine, remote, gateway, fault, monkeypatch):
     (mine.root / "app/large").write_bytes(os.urandom(3 << 20))  # It is new, so the registry is asked for it.
-    limits = replace(team.LIMITS, greeting=1 if fault == "silent" else 30, waits={Cause.TRANSIENT: (0,)})
-    monkeypatch.setattr(team, "LIMITS", limits)
+    limits = replace(
+        store_module._BRIEFLY, greeting=1 if fault == "silent" else 30, waits={Cause.TRANSIENT: (0,)}
+    )
+    monkeypatch.setattr(store_module, "_BRIEFLY", limits)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         own = {"JAXSTACK_REGISTRY": f"127.0.0.1:{silent.getsockname()[1]}/a"}
         if fault == "down":
@@ -360,15 +364,15 @@ def test_a_false_record_is_not_believed(mine, remote, gateway, monkeypatch, lie)
     digest = built(mine, "--push")["digest"]
     for name, value in remote.env.items():
         monkeypatch.setenv(name, value)
-    repository = Repository(mine.open().cache, remote.name)
+    repository = Repository(remote.name)
     _, attachment = report_attachment(remote, gateway, digest)
     records = packs.read(remote.get(f"blobs/{attachment['layers'][1]['digest']}"))
     first, second, *_ = [name for name in records if name.startswith("layers/")]
 
     def offered():
         return [
-            source.record(WHEEL_LAYERS, first.partition("/")[2])
-            for source in published.sources(repository, REV1)
+            source.read_record(mine.open().store, WHEEL_LAYERS, first.partition("/")[2])
+            for source in sources.read(repository, REV1)
         ]
 
     assert any(offered())
@@ -379,7 +383,7 @@ def test_a_false_record_is_not_believed(mine, remote, gateway, monkeypatch, lie)
             json.loads(records[first])["layer"]["diff_id"], digest_of(b"")
         )
     content = b"garbage" if lie == "garbage" else gzip.compress(canonical(records))
-    repository.send(content)
+    Uploader(repository).send(content)
     attachment["layers"][1] |= descriptor(packs.MEDIA_TYPE, content)
     if lie == "other subject":
         attachment["subject"]["digest"] = digest_of(b"another image")

@@ -1,7 +1,10 @@
 import pytest
 
-from jaxstack.oci.model import GZIP, Image, Layer
+from jaxstack.oci.formats import GZIP
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.registry import Repository
+from jaxstack.oci.upload import Uploader
 from jaxstack.reports import diff
 from support.project import TINY, Folder
 
@@ -18,7 +21,9 @@ STEP = """\
 
 
 def image(*sizes):
-    return Image.empty("amd64").with_layers(Layer(f"blob{size}", f"tar{size}", size, GZIP) for size in sizes)
+    return Image.empty("amd64").with_layers(
+        Layer(None, f"blob{size}", f"tar{size}", size, GZIP) for size in sizes
+    )
 
 
 def test_a_download_counts_missing_blobs_or_all_above_the_first_difference():
@@ -51,7 +56,7 @@ def test_a_published_image_compares_with_a_stack(tiny, index, registry, held_cac
     index.add("lib", "1")
     index.add("lib", "2")
     old = tiny.matrix(TINY, "packages: [lib==1]").image("jax1.0.0-cpu")
-    Repository(held_cache, f"{registry}/diff").upload(old)
+    Uploader(Repository(f"{registry}/diff")).upload(old)
     tiny.matrix(TINY, "packages: [lib==2]\nworkloads: {job: {stacks: jax*, apt: [less]}}")
     found = tiny.json("diff", f"{registry}/diff@{old.digest}", "jax1.0.0-cpu-job")
     new = tiny.image("jax1.0.0-cpu-job")

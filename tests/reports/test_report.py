@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from jax_doctor.results import Report, Result
 from jaxstack.checks import suite
 from jaxstack.oci.registry import Repository
+from jaxstack.oci.upload import Uploader
 
 ODD = "<script>document.title = 'ran'</script> | *a* `b` [c](d) @e &amp; www.f.g"
 MATRIX = """\
@@ -120,8 +121,8 @@ def test_the_page_in_a_browser(checked, tmp_path):
 
 def test_the_registry_says_what_is_published(checked, registry, held_cache):
     image = checked.image("jax1.0.0-cpu")
-    repository = Repository(held_cache, f"{registry}/report")
-    repository.upload(image)
+    repository = Repository(f"{registry}/report")
+    Uploader(repository).upload(image)
     repository.tag(image.digest, "jax1.0.0-cpu-rev3")
     rows = checked.json("report", "--published", "--registry", repository.name)["stacks"]
     assert [row["published"] for row in rows] == [True, False, False, None]

@@ -42,13 +42,13 @@ def apptainer(cache, tmp_path):
 
 
 def test_a_flattened_image_has_what_the_layers_leave(tmp_path):
-    store = Store(Cache(tmp_path))
+    store = Store(tmp_path)
     lower = [(name, b"old") for name in ("a", "gone/x", "opaque/x", "link/x", "kept")]
     lower += [(name, tarfile.LNKTYPE, "a") for name in ("b", "c")]
     upper = [("a", b"new"), (".wh.gone", b""), ("opaque/.wh..wh..opq", b""), ("opaque/y", b"new")]
     upper.append(("link", tarfile.SYMTYPE, "kept"))
     image = Image.empty("amd64").with_layers([layer(store, *lower), layer(store, *upper)])
-    flatten.write(store, image, merged := io.BytesIO(), {"extra": b"new"}, lambda member: None)
+    flatten.write(image, merged := io.BytesIO(), {"extra": b"new"}, lambda member: None)
     with tarfile.open(fileobj=io.BytesIO(merged.getvalue())) as archive:
         found = {member.name: archive.extractfile(member).read() for member in archive.getmembers()}
     assert found == dict.fromkeys(["a", "opaque/y", "extra"], b"new") | dict.fromkeys(
@@ -84,11 +84,11 @@ def test_the_sqsh_has_enroots_files_and_the_same_bytes_each_time(tiny, cache, tm
 
 def test_pyxis_can_skip_the_entrypoint(cache, tmp_path):
     """It overwrites /etc/rc.local, and then has enroot run /etc/rc with a command of its own."""
-    store = Store(Cache(cache))
+    store = Store(cache)
     image = Image.empty("amd64").with_layers([layer(store, ("app/a", b""), ("etc/rc.local", b"exit 0"))])
     image = image.with_settings({}, WorkingDir="/app", Entrypoint=["echo", "entered"], Cmd=["by default"])
     squashed.sqsh(store, image, tmp_path / "a.sqsh")
-    unsquashfs = conda.tool(store.cache, "mksquashfs").with_name("unsquashfs")
+    unsquashfs = conda.tool(store, "mksquashfs").with_name("unsquashfs")
     subprocess.run(
         [unsquashfs, "-quiet", "-dest", root := tmp_path / "root", tmp_path / "a.sqsh"], check=True
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxstack.base.bytecode import Compilers
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
-from jaxstack.oci.model import digest_of
+from jaxstack.oci.formats import digest_of
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.wheels.install import Installation
@@ -25,7 +25,7 @@ files = {
 path = wheels.wheel(
     folder, "lib", "1.0", files | {"lib-1.0.data/scripts/tool": "#!python\n"}, scripts={"cli": "lib:f"}
 )
-original, store, sound = path.read_bytes(), Store(Cache(folder / "cache")), 0
+original, store, sound = path.read_bytes(), Store(folder / "cache"), 0
 directory = original.index(b"PK\x01\x02")
 with Compilers(cache, "3.12") as compilers:
     for seed in range(rounds):
@@ -43,7 +43,7 @@ with Compilers(cache, "3.12") as compilers:
                 layer = writer.finish()
         except JaxstackError:
             continue
-        plain = gzip.decompress(store.path(layer.digest).read_bytes())
+        plain = gzip.decompress(store.blob_path(layer.digest).read_bytes())
         assert digest_of(plain) == layer.diff_id, seed
         with tarfile.open(fileobj=io.BytesIO(plain)) as archive:
             assert all(

@@ -95,8 +95,8 @@ class Folder:
         base = bases.cached(project.store, spec)
         target = Cache(folder)
         for layer in base.image.layers:
-            Store(target).path(layer.digest).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(project.store.path(layer.digest), Store(target).path(layer.digest))
+            Store(target.root).blob_path(layer.digest).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(project.store.blob_path(layer.digest), Store(target.root).blob_path(layer.digest))
         target.put(bases.BASES, bases.key(spec), base)
         shutil.copytree(self.cache / "conda", folder / "conda", symlinks=True, copy_function=os.link)
         copy = Folder(self.root, folder)

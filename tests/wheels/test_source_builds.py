@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from jaxstack.oci.registry import Repository
+from jaxstack.oci.upload import Uploader
 from support.backend import add_maker, write_project
 from support.doctor import add_doctor
 from support.index import Index
@@ -53,7 +54,7 @@ def test_diff_and_the_digest_see_a_packages_code_and_no_other_file(project, regi
     first = project.image(STACK)
     project.write("NOTES.md", "to do")
     assert project.image(STACK).digest == first.digest
-    Repository(project.open().cache, f"{registry}/local").upload(first)
+    Uploader(Repository(f"{registry}/local")).upload(first)
     published = f"{registry}/local@{first.digest}"
     assert project.json("diff", published, STACK)["packages"] == []
     assert project.json("diff", f"images/{STACK}/requirements.txt", STACK)["packages"] == []
@@ -67,7 +68,7 @@ def test_a_shallow_clone_that_lacks_the_tag_is_refused(project, tmp_path, index)
     for command in (["init"], ["add", "."], ["commit", "-m", "1"], ["tag", "v2"]):
         project.git(*command)
     project.git("commit", "--allow-empty", "-m", "2")
-    clone = Folder(tmp_path / "clone", project.cache, index)
+    clone = Folder(tmp_path / "clone", project.store, index)
     clone.git("clone", "--depth=1", f"file://{project.root}", ".")
     assert "is a shallow clone that lacks them" in clone.run("build", STACK, status=2).stderr
     clone.git("fetch", "--deepen=1", "--tags")
@@ -92,7 +93,7 @@ def with_own_backend(project, code):
 
 
 def test_the_hosts_variables_and_git_settings_change_nothing(project, tmp_path):
-    library = write_project(Folder(tmp_path / "library", project.cache), "theirs")
+    library = write_project(Folder(tmp_path / "library", project.store), "theirs")
     for command in (["init"], ["add", "."], ["commit", "-m", "1"]):
         library.git(*command)
     with_own_backend(project, "assert 'WITH_GPU' not in os.environ")

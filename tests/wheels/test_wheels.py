@@ -24,7 +24,8 @@ from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel
 from jaxstack.oci import deflate, tarheader, unpack
-from jaxstack.oci.model import Image, digest_of
+from jaxstack.oci.formats import digest_of
+from jaxstack.oci.model import Image
 from jaxstack.oci.streams import WORTH_REUSING, Deflated, Stream
 from jaxstack.oci.writer import new_layer
 from jaxstack.wheels.install import Installation
@@ -134,8 +135,8 @@ def installed_by_pip(tmp_path_factory, cache):
 def test_a_layer_holds_what_pip_installs(store, compilers, installed_by_pip, compression, tmp_path):
     paths, expected = installed_by_pip
     layer = pack(store, compilers, paths, compression)
-    assert tree(unpack.folders(store, [layer])[0] / "opt/venv") == expected
-    subprocess.run(["tar", "-xf", store.path(layer.digest), "-C", tmp_path], check=True)
+    assert tree(unpack.unpack([layer])[0] / "opt/venv") == expected
+    subprocess.run(["tar", "-xf", store.blob_path(layer.digest), "-C", tmp_path], check=True)
     assert tree(tmp_path / "opt/venv") == expected
 
 
@@ -144,12 +145,12 @@ def test_a_members_deflate_stream_is_copied_as_it_is(store, compilers, tmp_path)
     with zipfile.ZipFile(path) as archive:
         stream = path.read_bytes()[30 + len("lib/data") :][: archive.getinfo("lib/data").compress_size]
     # Only the bit that marks the last block differs.
-    assert stream[1:] in store.path(pack(store, compilers, [path]).digest).read_bytes()
+    assert stream[1:] in store.blob_path(pack(store, compilers, [path]).digest).read_bytes()
 
 
 def test_a_packages_own_tests_get_no_bytecode(store, compilers, tmp_path):
     path = wheels.wheel(tmp_path, "lib", "1.0", {"lib/tests/a.py": "", "lib/testing/a.py": ""})
-    (folder,) = unpack.folders(store, [pack(store, compilers, [path])])
+    (folder,) = unpack.unpack([pack(store, compilers, [path])])
     assert [path.parent.parent.name for path in folder.rglob("*.pyc")] == ["testing"]
     assert len(list(folder.rglob("a.py"))) == 2
 
@@ -166,12 +167,12 @@ def read_strictly(packed):
 @pytest.mark.parametrize("compression", ["reuse", "gzip"])
 def test_a_gzip_layer_is_one_member(store, compilers, installed_by_pip, compression, tmp_path):
     layer = pack(store, compilers, installed_by_pip[0][:25], compression)
-    assert digest_of(read_strictly(store.path(layer.digest).read_bytes())) == layer.diff_id
+    assert digest_of(read_strictly(store.blob_path(layer.digest).read_bytes())) == layer.diff_id
     (folder := tmp_path / "image").mkdir()
     image = Image.empty("amd64").with_layers([layer])
     (folder / "manifest.json").write_bytes(image.manifest)
     (folder / digest_of(image.config)[7:]).write_bytes(image.config)
-    shutil.copy(store.path(layer.digest), folder / layer.digest[7:])
+    shutil.copy(store.blob_path(layer.digest), folder / layer.digest[7:])
     copy = ["skopeo", "--insecure-policy", "copy", "-q", "--dest-decompress", "dir:image", "dir:plain"]
     subprocess.run(copy, cwd=tmp_path, check=True)
     assert (tmp_path / "plain" / layer.diff_id[7:]).exists()
@@ -331,8 +332,8 @@ def test_a_file_over_four_gigabytes(store, compilers, tmp_path):
     layer = pack(
         store, compilers, [wheels.wheel(tmp_path, "lib", "1.0", {"huge": "", "after": "x"}, add=add)]
     )
-    subprocess.run(["gzip", "--test", store.path(layer.digest)], check=True)
-    with store.tar(layer) as archive, tarfile.open(fileobj=archive, mode="r|", bufsize=1 << 20) as entries:
+    subprocess.run(["gzip", "--test", store.blob_path(layer.digest)], check=True)
+    with layer.open_tar() as archive, tarfile.open(fileobj=archive, mode="r|", bufsize=1 << 20) as entries:
         sizes = {member.name: member.size for member in entries}
     assert (sizes[f"opt/venv/{SITE}/huge"], sizes[f"opt/venv/{SITE}/after"]) == (size, 1)
 

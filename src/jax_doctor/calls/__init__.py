@@ -1,6 +1,6 @@
 """Small real uses of the libraries built on jax, one file each, and the tools that they share.
 
-docs/calls.md describes the files. Only child processes import this package, because it imports jax.
+docs/check/calls.md describes the files. Only child processes import this package, because it imports jax.
 """
 
 from __future__ import annotations

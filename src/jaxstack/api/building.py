@@ -1,40 +1,61 @@
-"""ImageSpec -> Image -> Report, with each result recorded in the cache."""
+"""Stack -> Image, with each result recorded in the cache."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from jax_doctor.results import Report, Result
+from jaxstack.api import locking
 from jaxstack.base import bases
 from jaxstack.base.model import Base
 from jaxstack.cache import tracing
-from jaxstack.checks import reuse, waivers, workload
-from jaxstack.checks.verdict import REPORTS, report_key, verdict
 from jaxstack.engines import build as builds
 from jaxstack.engines.build import Build
-from jaxstack.errors import CorruptCacheError, InputError, JaxstackError
+from jaxstack.errors import CorruptCacheError, InputError, SourceChangedError
 from jaxstack.host import parallel, progress
-from jaxstack.matrix import Stack
+from jaxstack.matrix import Matrix, Stack
+from jaxstack.oci.layer import announce
 from jaxstack.oci.store import Store
-from jaxstack.spec import ImageSpec
+from jaxstack.publish.team import TeamStore
+from jaxstack.spec import ImageSpec, render
 from jaxstack.wheels.built import with_built
 
 T = TypeVar("T")
-MAX_REPAIRS = 64
+_MOST_RESTARTS = {CorruptCacheError: 64, SourceChangedError: 2}
 
 
-class ImageChangedError(JaxstackError):
-    """A lost layer was made again with other bytes, so the image is no longer the one that was asked for."""
+def restart_on_change(work: Callable[[], T]) -> T:
+    """Do `work`, and again each time that it removes something damaged, or a file is saved under it."""
+    restarts: Counter[type] = Counter()
+    while True:
+        try:
+            return work()
+        except (CorruptCacheError, SourceChangedError) as error:
+            restarts[kind := type(error)] += 1
+            if restarts[kind] > _MOST_RESTARTS[kind]:
+                raise
+            progress.say(f"{error} {'Making it' if kind is CorruptCacheError else 'Starting'} again.")
+
+
+def lock_and_build(
+    store: TeamStore,
+    matrix: Matrix,
+    stack: Stack,
+    engine: str | None = None,
+    locked: bool = False,
+    since: float = 0,
+) -> Build:
+    """Lock, render and build, each only if needed."""
+    store.focus(stack.name)
+    render.refuse_hand_edits(stack)
+    locks = locking.lock(store, matrix, stack, locked=locked, refresh_base=bool(since))
+    return build(store, stack, locking.render_files(store, stack, locks, remember=True), engine, since)
 
 
 def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None, since: float = 0) -> Build:
     """The spec's image, from the cache if it is there. A base made before `since` is made again."""
-    if engine not in (None, "auto", "direct", "docker"):
-        raise InputError(f"`{engine}` is not an engine. Choose from: auto, direct, docker.")
-    if engine == "direct" and spec.needs_docker:
-        raise InputError(f"{stack.name} has {spec.needs_docker}, which only `--engine docker` can build.")
-    wanted = engine if engine in ("direct", "docker") else "docker" if spec.needs_docker else "direct"
-    earlier = None if since else builds.recorded(store.cache, stack, spec)
+    wanted = _choose_engine(spec, engine)
+    earlier = None if since else builds.recorded(store, stack, spec)
     if earlier and is_whole(store, earlier) and (engine is None or earlier.engine == wanted):
         spec = with_built(store, spec)
         if spec.inputs == earlier.inputs:
@@ -43,8 +64,8 @@ def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None
     reason = f", for {spec.needs_docker}" if spec.needs_docker else ""
     progress.say(f"{stack.name}: building with the {wanted} engine{reason}")
     with tracing() as trace:
-        base = _base(store, spec, since)
-        store.announce(base.image.layers)
+        base = _obtain_base(store, spec, since)
+        announce(base.image.layers)
         spec = with_built(store, spec)
         if wanted == "direct":
             from jaxstack.engines import direct
@@ -56,12 +77,18 @@ def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None
             from jaxstack.engines import docker
 
             image = docker.build(spec, base, store)
-    return builds.record(
-        store.cache, Build(stack, spec, image, wanted, base.image.digest, bool(since)), trace
-    )
+    return builds.record(store, Build(stack, spec, image, wanted, base.image.digest, bool(since)), trace)
 
 
-def _base(store: Store, spec: ImageSpec, since: float) -> Base:
+def _choose_engine(spec: ImageSpec, engine: str | None) -> str:
+    if engine not in (None, "auto", "direct", "docker"):
+        raise InputError(f"`{engine}` is not an engine. Choose from: auto, direct, docker.")
+    if engine == "direct" and spec.needs_docker:
+        raise InputError(f"{spec.name} has {spec.needs_docker}, which only `--engine docker` can build.")
+    return "docker" if engine == "docker" or spec.needs_docker else "direct"
+
+
+def _obtain_base(store: Store, spec: ImageSpec, since: float) -> Base:
     if not since and (base := bases.found(store, spec)):
         return base
     with parallel.Pool(1) as meanwhile:
@@ -79,61 +106,14 @@ def _base(store: Store, spec: ImageSpec, since: float) -> Base:
 def is_whole(store: Store, build: Build) -> bool:
     """Whether the cache has all of the build's layers, and its base is still the current one."""
     base = bases.cached(store, build.spec)
-    return base is not None and base.image.digest == build.base and store.has(build.image.layers)
+    return base is not None and base.image.digest == build.base and build.image.is_readable
 
 
-def restored(store: Store, earlier: Build) -> Build:
+def rebuild_missing_layers(store: Store, earlier: Build) -> Build:
     """The build with any lost layers made again. Its digest may then differ, as with a new base."""
-    if store.has(earlier.image.layers):
+    if earlier.image.is_readable:
         return earlier
     progress.say(
         f"{earlier.stack.name}: a layer of the image is damaged, or gone from the cache or the registry"
     )
     return replace(build(store, earlier.stack, earlier.spec, earlier.engine), refreshed=earlier.refreshed)
-
-
-def check(store: Store, build: Build, *, again: bool = True) -> Report:
-    """Run the checks. Without `again`, only those whose earlier results a change can have affected."""
-    stack, own = build.stack, workload.read_checks(build.stack)
-    key, runtime = report_key(build, own), "docker" if build.engine == "docker" else None
-
-    # The registry is asked only where its answer could save fetching layers.
-    look = store.cache.find if own and not all(map(store.holds, build.image.layers)) else store.cache.get
-    if not again and (stored := look(REPORTS, key)):
-        report = waivers.applied(stack, stored)
-        if verdict(stack, report) == "pass":
-            return report
-    with tracing() as trace:
-        memory = reuse.Memory(store, build)
-        whole = None if again else memory.whole()
-        earlier = whole or (None if again else memory.unaffected())
-        results: tuple[Result, ...] = ()
-        if own or not whole:
-            from jaxstack.checks import suite
-
-            options = [f"--watch={module}" for module in memory.local_modules] if not whole else []
-            options += [f"--skip={name}" for name in earlier.names] if earlier else []
-            results = suite.run(
-                store, build.image, None if whole else stack.device, own, runtime, options
-            ).checks
-        if earlier:
-            share = "jax-doctor's results" if whole else f"{len(earlier.names)} of jax-doctor's results"
-            progress.say(f"  reusing {share} from {earlier.image[:19]}")
-            results = (*earlier.results, *results)
-        if not whole:
-            names = {each.name for each in own}
-            memory.keep(
-                tuple(each for each in results if each.name not in names), runtime, all_ran=not earlier
-            )
-        results += (earlier.note,) if earlier else ()
-    return waivers.applied(stack, store.cache.put(REPORTS, key, Report(results), trace))
-
-
-def retrying(work: Callable[[], T]) -> T:
-    """Do `work`, and again each time that it finds and removes something damaged in the cache."""
-    for _ in range(MAX_REPAIRS):
-        try:
-            return work()
-        except CorruptCacheError as error:
-            progress.say(f"{error} Making it again.")
-    return work()

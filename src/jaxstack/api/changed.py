@@ -28,7 +28,7 @@ def to_build(project: Project, since: str | None) -> list[Stack]:
 def _changed(project: Project, reference: str) -> list[Stack]:
     """Compares what each stack is made of, so a comment touches none. When in doubt, a stack has changed."""
     stacks = list(project.matrix.stacks.values())
-    with project.cache.scratch() as scratch:
+    with project.store.scratch() as scratch:
         if not (earlier := _project_at(project, reference, scratch)):
             return stacks
         return [
@@ -59,7 +59,7 @@ def _project_at(project: Project, reference: str, scratch: Path) -> Project | No
             return None
     try:
         _check_out(top, reference, scratch / "tree", scratch / "index")
-        return Project(matrix.load(scratch / "tree" / path.relative_to(top)), project.cache)
+        return Project(matrix.load(scratch / "tree" / path.relative_to(top)), project.store)
     except JaxstackError:
         return None
 

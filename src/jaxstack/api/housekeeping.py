@@ -15,7 +15,7 @@ from jaxstack.source import outputs
 def prune(max_size: str) -> tuple[int, int]:
     """Shrink the cache, and return its size before and after."""
     from jaxstack.cache import prune as pruning
-    from jaxstack.oci.model import EPOCH
+    from jaxstack.oci.formats import EPOCH
     from jaxstack.runtime import docker
 
     cache, limit = Cache.from_environment(), pruning.parse_size(max_size)

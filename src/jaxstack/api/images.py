@@ -47,7 +47,7 @@ def run(
 
 
 def export_oci(project: Project, build: Build, folder: Path) -> str:
-    project.using(build, lambda: layout.export(project.store, build.image, folder, build.stack.name))
+    project.using(build, lambda: layout.export(build.image, folder, build.stack.name))
     return f"{folder}:{build.stack.name}"
 
 
@@ -56,7 +56,7 @@ def export_tar(project: Project, build: Build, path: Path) -> str:
 
     def write() -> None:
         with atomic.replacing(path) as file:
-            file.writelines(layout.docker_archive(project.store, build.image, _name(build)))
+            file.writelines(layout.stream_archive(build.image, _name(build)))
 
     project.using(build, write)
     return str(path)
@@ -78,7 +78,7 @@ def _export_squashed(
     outputs.refuse_foreign(path)
 
     def write() -> None:
-        with atomic.replacing(path) as file, project.cache.scratch() as scratch:
+        with atomic.replacing(path) as file, project.store.scratch() as scratch:
             make(project.store, build.image, scratch / "image")
             with (scratch / "image").open("rb") as made:
                 shutil.copyfileobj(made, file)

@@ -35,7 +35,7 @@ def _has_pathwaysutils(project: Project, stack: Stack) -> bool:
     from jaxstack.lock import update  # It imports pip, which most submissions do not need.
 
     is_named = any("pathwaysutils" in line for line in (*stack.packages, *stack.run))
-    return is_named or "pathwaysutils" in update.current(project.cache, stack).pins
+    return is_named or "pathwaysutils" in update.current(project.store, stack).pins
 
 
 def _has_gcloud(project: Project, stack: Stack) -> bool:
@@ -58,7 +58,7 @@ def _chips(project: Project, stack: Stack) -> list[str]:
     def read(jax: Pin) -> list[str]:
         if not (artifact := supply.published(jax)):
             raise JaxstackError("jax is built from source.")
-        with project.cache.scratch() as scratch:
+        with project.store.scratch() as scratch:
             with zipfile.ZipFile(supply.downloads.fetch(jax, artifact)) as wheel:
                 wheel.extract("jax/_src/hardware_utils.py", scratch)
             (scratch / "jax/__init__.py").touch()
@@ -71,9 +71,9 @@ def _chips(project: Project, stack: Stack) -> list[str]:
         if (locks := project.locks(stack)).state != "current":
             from jaxstack.lock import update
 
-            locks = update.current(project.cache, stack.lineage[0])
+            locks = update.current(project.store, stack.lineage[0])
         jax = locks.pins["jax"]
-        return project.cache.get_or_make(_CHIPS, key_of(str(jax)), lambda: read(jax), bool)
+        return project.store.get_or_make(_CHIPS, key_of(str(jax)), lambda: read(jax), bool)
     progress.say(f"warning: could not read which TPUs jax {stack.jax} knows. The preflight will check.")
     return []
 
@@ -82,7 +82,6 @@ def xpk_command(
     project: Project,
     stack: Stack,
     arguments: Sequence[str],
-    registry: str | None = None,
     *,
     rev: int | None = None,
     preflight: bool = True,
@@ -90,6 +89,6 @@ def xpk_command(
     """The `xpk workload create` command for the stack's published image, pinned by digest."""
     with project.working():
         planned = plan(project, stack, arguments, preflight=preflight)
-        image = registries.published(project, stack, registry, rev)
+        image = registries.find_rev(project, stack, rev)
         progress.say(f"{stack.name}: using {image.tag}")
     return planned.line(f"{image.repository}@{image.digest}")

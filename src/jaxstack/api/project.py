@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -13,59 +12,70 @@ from jax_doctor.results import Report
 from jaxstack import matrix, spec
 from jaxstack.api import building, locking
 from jaxstack.cache import Cache
+from jaxstack.checks import checking
 from jaxstack.checks.verdict import stored, verdict
 from jaxstack.engines import build as builds
 from jaxstack.engines.build import Build
-from jaxstack.errors import SourceChangedError
+from jaxstack.errors import JaxstackError
 from jaxstack.host import progress
 from jaxstack.host.progress import Reporter
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Matrix, Stack
-from jaxstack.oci.store import Store
-from jaxstack.publish import destination
-from jaxstack.publish.team import Team
+from jaxstack.publish.destination import Registry
+from jaxstack.publish.team import TeamStore
 from jaxstack.spec import ImageSpec, render
 
 if TYPE_CHECKING:
     from jaxstack.publish.push import Pushed
 
 T = TypeVar("T")
-MAX_RESTARTS = 2
 
 
 class Project:
     """A method's `stack` is a Stack or its name. Errors are JaxstackErrors."""
 
-    def __init__(self, matrix: Matrix, cache: Cache, reporter: Reporter | None = None) -> None:
-        self.matrix, self.cache = matrix, cache
+    def __init__(
+        self, matrix: Matrix, cache: Cache, reporter: Reporter | None = None, registry: Registry | None = None
+    ) -> None:
+        self.matrix, self.store = matrix, TeamStore(cache.root, matrix, registry or Registry())
         self.reporter = reporter or progress.SILENT
-        self._loaded = time.time()
-        self.use_registry()
+        self.loaded = time.time()
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, reporter: Reporter | None = None) -> Self:
-        project = cls(matrix.load(Path(path)), Cache.from_environment(), reporter)
-        project.use_registry(os.environ.get("JAXSTACK_REGISTRY"), sign=os.environ.get("JAXSTACK_SIGNING_KEY"))
-        return project
+        registry = Registry(os.environ.get("JAXSTACK_REGISTRY"), os.environ.get("JAXSTACK_SIGNING_KEY"))
+        return cls(matrix.load(Path(path)), Cache.from_environment(), reporter, registry)
+
+    @property
+    def registry(self) -> Registry:
+        return self.store.registry
+
+    def with_registry(self, name: str | None = None, *, sign: str | None = None, reuse: bool = True) -> Self:
+        """The project with another choice of registry. See `Registry`."""
+        registry = Registry(name, sign, reuse)
+        return (
+            self
+            if registry == self.registry
+            else type(self)(self.matrix, self.store, self.reporter, registry)
+        )
 
     def use_registry(
         self, registry: str | None = None, *, sign: str | None = None, reuse: bool = True
     ) -> None:
-        """Say where published parts are reused from: `registry`, or the matrix's, or the one last pushed to.
-
-        With `sign`, only what that key signed is reused. Without `reuse`, nothing is.
-        """
-        self.registry, plain = registry, Cache(self.cache.root)
-        self.team = Team(plain, lambda: destination.known(plain, self.matrix, registry), sign, enabled=reuse)
-        self.cache = Cache(plain.root, self.team)
-        self.store = Store(self.cache)
+        """`with_registry`, in place."""
+        self.store = self.with_registry(registry, sign=sign, reuse=reuse).store
 
     @contextmanager
     def working(self) -> Iterator[None]:
         """Report progress during the block, and keep `prune` out of the cache. Blocks may nest."""
-        with progress.reporting(self.reporter), self.cache.in_use():
+        with progress.reporting(self.reporter), self.store.in_use():
             yield
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do `work` inside `working`, and start it again if the cache or the source changes under it."""
+        with self.working():
+            return building.restart_on_change(work)
 
     def stack(self, stack: Stack | str) -> Stack:
         return self.matrix.one(stack) if isinstance(stack, str) else stack
@@ -73,7 +83,7 @@ class Project:
     def locks(self, stack: Stack | str) -> Locks:
         """The locks as they are stored, current or not."""
         with self.working():
-            return lock_files.read(self.cache, self.stack(stack))
+            return lock_files.read(self.store, self.stack(stack))
 
     def awaits_first_use(self, stack: Stack) -> bool:
         """TPU stacks ship without a lock, as not every index serves libtpu."""
@@ -83,18 +93,18 @@ class Project:
         """Write the locks that are missing or stale, and render. `upgrade` keeps no earlier pin."""
         stack = self.stack(stack)
         with self.working():
-            locks = locking.lock(self.cache, self.matrix, stack, upgrade=upgrade)
-            locking.render_files(self.cache, stack, locks := locking.migrated(self.cache, stack, locks))
+            locks = locking.lock(self.store, self.matrix, stack, upgrade=upgrade)
+            locking.render_files(self.store, stack, locks := locking.migrated(self.store, stack, locks))
         return locks
 
     def spec(self, stack: Stack | str) -> ImageSpec:
         with self.working():
-            return spec.describe(self.cache, self.stack(stack), self.locks(stack))
+            return spec.describe(self.store, self.stack(stack), self.locks(stack))
 
     def render(self, stack: Stack | str) -> ImageSpec:
         """Write the Dockerfile and all that a plain `docker build` needs beside it."""
         with self.working():
-            return locking.render_files(self.cache, self.stack(stack), self.locks(stack), stage=True)
+            return locking.render_files(self.store, self.stack(stack), self.locks(stack), stage=True)
 
     def stale_files(self, stack: Stack) -> list[str]:
         """The committed files that `render` would change."""
@@ -106,7 +116,7 @@ class Project:
         with self.working():
             if (locks := self.locks(stack)).state != "current":
                 return None
-            return builds.recorded(self.cache, stack, spec.describe(self.cache, stack, locks))
+            return builds.recorded(self.store, stack, spec.describe(self.store, stack, locks))
 
     def built(self, stack: Stack | str) -> Build | None:
         """The image of today's inputs, if the cache has it."""
@@ -125,26 +135,14 @@ class Project:
 
         `refresh_base` makes the base again, unless that was done since the project was loaded.
         """
-        chosen, since = self.stack(stack), self._loaded if refresh_base else 0
-
-        def work() -> Build:
-            render.refuse_hand_edits(chosen)
-            locks = locking.lock(self.cache, self.matrix, chosen, locked=locked, refresh_base=refresh_base)
-            described = locking.render_files(self.cache, chosen, locks, remember=True)
-            return building.build(self.store, chosen, described, engine, since)
-
-        self.team.focus(chosen.name)
-        with self.working():
-            for _ in range(MAX_RESTARTS):
-                try:
-                    return building.retrying(work)
-                except SourceChangedError as error:
-                    progress.say(f"{error} Starting again.")
-            return building.retrying(work)
+        chosen, since = self.stack(stack), self.loaded if refresh_base else 0
+        return self.run(
+            lambda: building.lock_and_build(self.store, self.matrix, chosen, engine, locked, since)
+        )
 
     def report(self, build: Build) -> Report | None:
         """The last report on this exact image and today's checks."""
-        return stored(self.cache, build)
+        return stored(self.store, build)
 
     def verdict(self, build: Build) -> str | None:
         """`pass`, `fail` or `unverified`; None if the image has not been checked."""
@@ -153,7 +151,7 @@ class Project:
 
     def check(self, build: Build, *, again: bool = False) -> Report:
         """Run the checks that a change can have affected, and reuse other passes. `again` runs them all."""
-        return self.using(build, lambda: building.check(self.store, build, again=again))
+        return self.using(build, lambda: checking.check(self.store, build, again=again))
 
     def push(
         self,
@@ -171,22 +169,24 @@ class Project:
         from jaxstack.api import publishing
 
         stack = build.stack if isinstance(build, Build) else self.stack(build)
-        named = publishing.named(self.matrix, tag) if tag is not None else None
-        signing = self
-        if sign and sign != self.team.key:
-            (signing := copy(self)).use_registry(registry or self.registry, sign=sign)
+        target = publishing.as_tag(self.matrix, tag) if tag is not None else None
+        chosen = self.registry
+        project = self.with_registry(registry or chosen.name, sign=sign or chosen.sign, reuse=chosen.reuse)
         with self.working():
-            publisher = publishing.publisher(
-                signing.store, self.matrix, registry or self.registry, moving_tags, signing.team
-            )
-            today = signing._vouched_for(stack) if publisher.signer else self.recorded(stack)
-            if isinstance(build, Build) and today and build.spec.digest != today.spec.digest:
-                today = None
-            return publishing.push(publisher, self.matrix, stack, today, named)
+            publisher = publishing.open_publisher(project.store, self.matrix, moving_tags)
+            today = project._verify_reused(stack) if publisher.signer else project.recorded(stack)
+        if isinstance(build, Build) and today and build.spec.digest != today.spec.digest:
+            today = None
 
-    def _vouched_for(self, stack: Stack) -> Build | None:
+        def attempt() -> "Pushed":
+            ready = publishing.make_ready(project.store, stack, today)
+            return publishing.push(publisher, self.matrix, ready, target)
+
+        return self.run(attempt)
+
+    def _verify_reused(self, stack: Stack) -> Build | None:
         """Today's build. If it or its report took something from the registry unverified, that is redone."""
-        (lenient := copy(self)).use_registry(self.registry)
+        lenient = self.with_registry(self.registry.name)
         if not (earlier := lenient.recorded(stack)) or not lenient.report(earlier):
             return self.recorded(stack) or earlier
         if (build := self.recorded(stack)) and self.report(build):
@@ -201,12 +201,11 @@ class Project:
         """Do `work`, which reads the build's layers, and make any of them again that turn out damaged."""
 
         def attempt() -> T:
-            if building.restored(self.store, build).image != build.image:
-                raise building.ImageChangedError(
+            if building.rebuild_missing_layers(self.store, build).image != build.image:
+                raise JaxstackError(
                     f"a layer of {build.stack.name} was damaged or lost, and building it again gave another "
                     "digest. Run the command again to use the new image."
                 )
             return work()
 
-        with self.working():
-            return building.retrying(attempt)
+        return self.run(attempt)

@@ -34,7 +34,7 @@ def init(
     if any(target.name == "requirements.txt" for target in files):
         with progress.reporting(progress.SILENT):
             for stack in project.matrix.select([]):
-                locking.render_files(project.cache, stack, project.locks(stack))
+                locking.render_files(project.store, stack, project.locks(stack))
     return project
 
 

@@ -1,17 +1,19 @@
 """From the source to the registry in one step, with blobs going up while the rest is made and checked."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from jax_doctor.results import Report
 from jaxstack.api import building
-from jaxstack.api.project import MAX_RESTARTS, Project
+from jaxstack.api.project import Project
+from jaxstack.checks import checking
 from jaxstack.engines.build import Build
 from jaxstack.errors import JaxstackError
 from jaxstack.host import progress
 from jaxstack.matrix import Stack
+from jaxstack.oci.layer import announce
 
 if TYPE_CHECKING:
     from jaxstack.publish.push import Pushed
@@ -21,10 +23,10 @@ if TYPE_CHECKING:
 class Submission:
     build: Build
     report: Report | None
-    pushed: "Pushed | None"
+    pushed: "Pushed | None" = None
 
 
-class _NotPushedError(Exception):
+class _CheckFailedError(Exception):
     """Ends the uploads of an image that will not be pushed."""
 
 
@@ -35,37 +37,31 @@ def run(
     check: bool = True,
     push: bool = False,
     experiment: bool = False,
-    **options: Any,
+    engine: str | None = None,
+    locked: bool = False,
+    refresh_base: bool = False,
 ) -> Submission:
-    """Build with `options`, check, and push if no check failed: as a rev, or as an experiment."""
+    """Build, check, and push if no check failed: as a rev, or as an experiment."""
+    store, matrix, since = project.store, project.matrix, project.loaded if refresh_base else 0
 
-    def attempt() -> Submission:
-        if push:
-            from jaxstack.api import publishing
+    def make() -> Submission:
+        build = building.lock_and_build(store, matrix, stack, engine, locked, since)
+        announce(build.image.layers)
+        return Submission(build, checking.check(store, build, again=False) if check else None)
 
-            publisher = publishing.publisher(
-                project.store, project.matrix, project.registry, None, project.team
-            )
-        try:
-            with publisher.sending_early() if push else nullcontext():
-                build = project.build(stack, **options)
-                project.store.announce(build.image.layers)
-                report = project.check(build) if check else None
-                if not push or (report and not report.ok):
-                    raise _NotPushedError
-                target = publishing.as_experiment if experiment else None
-                pushed = publishing.push(publisher, project.matrix, stack, build, target)
-        except _NotPushedError:
-            return Submission(build, report, None)
-        return Submission(build, report, pushed)
+    def make_and_push() -> Submission:
+        from jaxstack.api import publishing
 
-    with project.working():
-        for _ in range(MAX_RESTARTS):
-            try:
-                return attempt()
-            except building.ImageChangedError:
-                progress.say(f"{stack.name}: the image came out with another digest, so it is checked again")
-        return attempt()
+        publisher = publishing.open_publisher(store, matrix)
+        with suppress(_CheckFailedError), publisher.sending_early():
+            made = make()
+            if made.report and not made.report.ok:
+                raise _CheckFailedError
+            target = publishing.as_experiment if experiment else None
+            made = replace(made, pushed=publishing.push(publisher, matrix, made.build, target))
+        return made
+
+    return project.run(make_and_push if push else make)
 
 
 def xpk_command(

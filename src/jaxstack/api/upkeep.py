@@ -11,6 +11,7 @@ from jaxstack import matrix, spec
 from jaxstack.api import building, locking, registries
 from jaxstack.api.project import Project
 from jaxstack.cache import Cache
+from jaxstack.checks import checking
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import atomic, progress, shipped
 from jaxstack.host.progress import Reporter
@@ -38,10 +39,12 @@ def _make_trials(project: Project) -> Trials:
     store = project.store
     return Trials(
         store,
-        lambda stack, locks: building.retrying(
-            lambda: building.build(store, stack, spec.describe(project.cache, stack, locks))
+        lambda stack, locks: building.restart_on_change(
+            lambda: building.build(store, stack, spec.describe(project.store, stack, locks))
         ),
-        lambda build: building.retrying(lambda: building.check(store, building.restored(store, build))),
+        lambda build: building.restart_on_change(
+            lambda: checking.check(store, building.rebuild_missing_layers(store, build))
+        ),
     )
 
 
@@ -63,7 +66,7 @@ def _adopt(project: Project, result: T, proposal: Proposal | None) -> T:
     project.matrix = matrix.load(path)
     with progress.reporting(progress.SILENT):
         for stack in rendered:
-            locking.render_files(project.cache, stack, lock_files.read(project.cache, stack))
+            locking.render_files(project.store, stack, lock_files.read(project.store, stack))
     return result
 
 
@@ -94,7 +97,7 @@ def upgrade_packages(
 ) -> dict[str, list[Change]]:
     """Move single pins and hold the rest. Returns what changed in each lock."""
     with project.working(), memory.shared():
-        return _adopt(project, *upgrade.upgrade(project.cache, project.matrix, stacks, requests))
+        return _adopt(project, *upgrade.upgrade(project.store, project.matrix, stacks, requests))
 
 
 def open_project(path: Path, names: Sequence[str], reporter: Reporter | None = None) -> Project:
@@ -118,7 +121,7 @@ def read_pair(
 
         def find(name: str) -> Operand:
             if stack := stacks.get(name):
-                locks = locking.lock(project.cache, project.matrix, stack)
+                locks = locking.lock(project.store, project.matrix, stack)
                 return Operand(stack.name, locks.pins, locks.as_of, stack, is_stack=True)
             if Path(name).is_file():
                 return operands.read_file(project.matrix, Path(name), beside, python)
@@ -151,7 +154,9 @@ def diff(
 
     with project.working():
         compilation = differences.Compilation(target, step) if target or step is not None else None
-        return building.retrying(lambda: differences.of_images(project.store, a, b, load_image, compilation))
+        return building.restart_on_change(
+            lambda: differences.of_images(project.store, a, b, load_image, compilation)
+        )
 
 
 def bisect(
@@ -171,14 +176,12 @@ def bisect(
         return bisecting.bisect(command.Command(_make_trials(project), job, error), good, bad)
 
 
-def survey_matrix(
-    project: Project, stacks: Sequence[Stack], registry: str | None = None, *, published: bool = False
-) -> page.Overview:
+def survey_matrix(project: Project, stacks: Sequence[Stack], *, published: bool = False) -> page.Overview:
     """The matrix as it stands. With `published`, the registry is asked which rev each image is."""
     try:
-        repository = registries.repository(project, registry, or_last_used=True)
+        repository = registries.connect(project, or_last_used=True)
     except InputError:
-        if registry or published or project.matrix.registry:
+        if project.registry.name or published or project.matrix.registry:
             raise
         repository = None
     with project.working():

@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from jaxstack.base.model import CONDA_PACKAGES, DPKG_STATUS, SYSTEM_PATH, Base
+from jaxstack.base.model import CONDA_PACKAGES, DPKG_STATUS, Base
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import progress
-from jaxstack.oci.model import LAYER_FORMAT, Image
+from jaxstack.oci.formats import LAYER_FORMAT
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
-from jaxstack.spec import ImageSpec
+from jaxstack.spec import SYSTEM_PATH, ImageSpec
 
 BASES = Table("bases", Base, lambda base: base.image.blobs, shared=True)
 DEBIAN_LAYERS = 2
@@ -28,12 +29,12 @@ def key(spec: ImageSpec) -> str:
 
 
 def cached(store: Store, spec: ImageSpec) -> Base | None:
-    return store.cache.get(BASES, key(spec), lambda base: store.has(base.image.layers))
+    return store.get(BASES, key(spec), lambda base: base.image.is_readable)
 
 
 def found(store: Store, spec: ImageSpec) -> Base | None:
     """From the cache, or else from the registry."""
-    return store.cache.find(BASES, key(spec), lambda base: store.has(base.image.layers))
+    return store.find(BASES, key(spec), lambda base: base.image.is_readable)
 
 
 def get(store: Store, spec: ImageSpec, since: float = 0) -> Base:
@@ -52,7 +53,7 @@ def with_packages(store: Store, base: Base, packages: Sequence[str], since: floa
         from jaxstack.oci import scan
 
         layer = debian.install(store, base.image, missing)
-        status = scan.read(store, [layer], [DPKG_STATUS])
+        status = scan.read([layer], [DPKG_STATUS])
         system = base.system | {path: content.decode() for path, content in status.items()}
         return Base(base.image.with_layers([layer]), base.python, system, time.time())
 
@@ -69,9 +70,9 @@ def _system(store: Store, spec: ImageSpec, since: float) -> Base:
 
     def pull() -> Base:
         if spec.installed is not None:
-            from jaxstack.base import published
+            from jaxstack.base import fromstack
 
-            return replace(published.base(store, spec), made=time.time())
+            return replace(fromstack.make_base(store, spec), made=time.time())
         from jaxstack.oci import members, pulled
 
         with progress.step(f"pulling {spec.base.image}"):
@@ -92,7 +93,7 @@ def _with_python(store: Store, base: Base, spec: ImageSpec) -> Base:
 
     if base.python and spec.base.image:
         return base
-    image = base.image.with_layers([cpython.layer(store, spec.python, spec.platform)])
+    image = base.image.with_layers([cpython.pack(store, spec.python, spec.platform)])
     path = f"{cpython.PREFIX}/bin:{image.env.get('PATH', SYSTEM_PATH)}"
     return _examine(store, image.with_settings({"PATH": path}), spec.python)
 
@@ -102,7 +103,7 @@ def _examine(store: Store, image: Image, python: str) -> Base:
 
     folders = image.env.get("PATH", SYSTEM_PATH).split(":")
     candidates = [posixpath.join(folder, f"python{python}").lstrip("/") for folder in folders if python]
-    found = scan.read(store, image.layers, [DPKG_STATUS, CONDA_PACKAGES, "opt/venv", *candidates])
+    found = scan.read(image.layers, [DPKG_STATUS, CONDA_PACKAGES, "opt/venv", *candidates])
     if "opt/venv" in found:
         raise InputError("the base image has an /opt/venv already. Name it in a workload's `stacks`.")
     # Debian's own interpreter is split over many packages, and cannot make a venv by itself.
@@ -112,10 +113,10 @@ def _examine(store: Store, image: Image, python: str) -> Base:
 
 
 def _kept(store: Store, name: str, since: float, make: Callable[[], Base]) -> Base:
-    return store.cache.get_or_make(
+    return store.get_or_make(
         BASES,
         name,
         make,
-        lambda base: base.made >= since and store.has(base.image.layers),
+        lambda base: base.made >= since and base.image.is_readable,
         ask_team=not since,
     )

@@ -13,7 +13,7 @@ from jaxstack import conda
 from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, process
-from jaxstack.oci.model import EPOCH
+from jaxstack.oci.formats import EPOCH
 
 SOURCE_TIME = EPOCH + 86_400
 """The time of the files that have bytecode. No other layer's have it, so an overwritten source is noticed."""

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from jaxstack import runtime
 from jaxstack.host import shipped
-from jaxstack.oci.model import EPOCH, Image, Layer
+from jaxstack.oci.formats import EPOCH
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.runtime.job import Job, Mount, proxies
@@ -45,7 +47,7 @@ def layer(
     time: int = EPOCH,
 ) -> Layer:
     """`check` raises an error if the command failed. Every file in the layer gets `time`."""
-    with store.cache.scratch() as scratch:
+    with store.scratch() as scratch:
         check(runtime.archive(store, image, job, scratch / "tar"))
         with (scratch / "tar").open("rb") as tar, new_layer(store, compression, comment, time) as writer:
             writer.add_archive(tar)

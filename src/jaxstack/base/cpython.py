@@ -7,7 +7,7 @@ from jaxstack.base.bytecode import SOURCE_TIME, Compilers, cache_path
 from jaxstack.base.model import CONDA_PACKAGES
 from jaxstack.host import progress
 from jaxstack.host.platforms import Platform
-from jaxstack.oci.model import Layer
+from jaxstack.oci.layer import Layer
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.source import files
@@ -32,19 +32,19 @@ _LINKS = {
 }
 
 
-def layer(store: Store, python: str, platform: Platform) -> Layer:
-    cache, root = store.cache, PREFIX.lstrip("/")
+def pack(store: Store, python: str, platform: Platform) -> Layer:
+    root = PREFIX.lstrip("/")
     pinned = conda.pinned(f"python{python}", platform.conda)
     packages = [package for package in pinned if not _UNUSED_PACKAGES.fullmatch(package.identity[0])]
     if tuple(map(int, python.split("."))) < (3, 14):  # before then, only the linker used it
         packages = [package for package in packages if package.identity[0] != "zstd"]
     with (
-        Compilers(cache, python) as compilers,
+        Compilers(store, python) as compilers,
         progress.step(f"adding CPython {python}"),
-        cache.scratch() as scratch,
+        store.scratch() as scratch,
         new_layer(store, "gzip", f"CPython {python}", SOURCE_TIME) as writer,
     ):
-        conda.install(cache, packages, scratch / "python", subdir=platform.conda, prefix=PREFIX)
+        conda.install(store, packages, scratch / "python", subdir=platform.conda, prefix=PREFIX)
         batch = compilers.batch()
         for source in sorted((scratch / "python").rglob("*")):
             relative = source.relative_to(scratch / "python").as_posix()

@@ -11,7 +11,9 @@ from jaxstack.base import changes, seed
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import process, progress, shipped
 from jaxstack.host.platforms import Platform
-from jaxstack.oci.model import EPOCH, Image, Layer
+from jaxstack.oci.formats import EPOCH
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.runtime import docker, emulation, namespaces
@@ -51,7 +53,7 @@ _NO_DEB_CACHE = b'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb || tr
 
 def bootstrap(store: Store, suite: str, platform: Platform, packages: Sequence[str]) -> Layer:
     arguments = [*_OPTIONS, f"--architectures={platform.arch}", f"--include={','.join(packages)}", suite, "-"]
-    with progress.step(f"making a Debian {suite} base"), store.cache.scratch() as scratch:
+    with progress.step(f"making a Debian {suite} base"), store.scratch() as scratch:
         _check("mmdebstrap", _mmdebstrap(store, suite, platform, arguments, scratch / "tar"))
         with (scratch / "tar").open("rb") as tar, new_layer(store, "gzip", f"Debian {suite}") as layer:
             layer.add_archive(tar, without=_FROM_THE_HOST + _BOOKKEEPING)
@@ -69,7 +71,7 @@ def _mmdebstrap(
         mode = "--mode=root" if os.geteuid() == 0 else "--mode=unshare"
         # The script gets SIGTERM however this process ends, and outlives a SIGKILL to this process group.
         guarded = ["setpriv", "--pdeathsig", "TERM", "setsid", "bash", str(_JOBS / "mmdebstrap.sh")]
-        emulator = emulation.prefix(store.cache, platform.arch)
+        emulator = emulation.prefix(store, platform.arch)
         return process.capture([*emulator, "env", epoch, *guarded, mode, *arguments], stdout=tar)
     install = "apt-get update && apt-get install -y --no-install-recommends mmdebstrap"
     script = f'(command -v mmdebstrap || ({install})) >&2 && {epoch} exec mmdebstrap --mode=root "$@"'
@@ -80,7 +82,7 @@ def _mmdebstrap(
             docker.container(client, seed.reference(suite), platform.arch, job) as line,
         ):
             return process.capture(line, stdout=tar)
-    if emulation.prefix(store.cache, platform.arch):
+    if emulation.prefix(store, platform.arch):
         raise JaxstackError(
             f"making a {platform} base here needs mmdebstrap. Run `apt-get install mmdebstrap`."
         )

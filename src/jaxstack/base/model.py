@@ -7,7 +7,6 @@ from typing import Any
 
 from jaxstack.host import shipped
 from jaxstack.oci.model import Image
-from jaxstack.spec import SYSTEM_PATH as SYSTEM_PATH
 
 DPKG_STATUS = "var/lib/dpkg/status"
 CONDA_PACKAGES = "opt/python/conda-packages.json"

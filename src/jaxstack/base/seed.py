@@ -8,7 +8,8 @@ from pathlib import Path
 
 from jaxstack.errors import JaxstackError
 from jaxstack.host import platforms, process, progress
-from jaxstack.oci.model import Image, Layer
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.spec import SYSTEM_PATH
@@ -34,7 +35,7 @@ def image(store: Store, suite: str) -> Image:
     """From the packages of a Debian or Ubuntu host's own apt sources, or else Debian's official image."""
     native = platforms.native()
     if shutil.which("apt-get") and shutil.which("dpkg-deb"):
-        with progress.step("fetching mmdebstrap with this host's apt"), store.cache.scratch() as scratch:
+        with progress.step("fetching mmdebstrap with this host's apt"), store.scratch() as scratch:
             layer = _unpacked(store, _download(scratch), scratch / "tar")
         return Image.empty(native.arch).with_layers([layer]).with_settings({"PATH": SYSTEM_PATH})
     from jaxstack.oci import pulled
@@ -74,9 +75,7 @@ def _unpacked(store: Store, packages: list[Path], scratch: Path) -> Layer:
             with tarfile.open(scratch) as archive:
                 for member in archive:
                     path = re.sub(f"^({'|'.join(_MERGED)})/", r"usr/\g<0>", posixpath.normpath(member.name))
-                    if path in seen or path.startswith(
-                        ("usr/share/doc/", "usr/share/locale/", "usr/share/man/")
-                    ):
+                    if path in seen or re.match("usr/share/(doc|locale|man)/", path):
                         continue
                     seen.add(path)
                     if member.issym():

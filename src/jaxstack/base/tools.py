@@ -11,9 +11,11 @@ from jaxstack.base.model import Base
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import progress
-from jaxstack.oci.model import LAYER_FORMAT, Layer
+from jaxstack.oci.formats import LAYER_FORMAT
+from jaxstack.oci.layer import Layer
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
+from jaxstack.source import files
 from jaxstack.spec import TOOLS_PATH, ImageSpec
 
 PREFIX = "/opt/tools"
@@ -43,8 +45,8 @@ def added(store: Store, base: Base, spec: ImageSpec) -> Base:
         return base
     listing = conda.listing(spec.tool_packages)
     key = key_of(LAYER_FORMAT, spec.compression, spec.tools, listing, _LAUNCHER)
-    tools = store.cache.get_or_make(
-        _TOOLS, key, lambda: _make(store, spec, listing), lambda tools: store.has([tools.layer])
+    tools = store.get_or_make(
+        _TOOLS, key, lambda: _make(store, spec, listing), lambda tools: tools.layer.is_readable
     )
     for path in _hidden(store, base, tools.programs):
         name = path.rpartition("/")[2]
@@ -58,11 +60,11 @@ def _make(store: Store, spec: ImageSpec, listing: str) -> _Tools:
     label = f"tools: {' '.join(spec.tools)}"
     with (
         progress.step(f"adding {label}"),
-        store.cache.scratch() as scratch,
+        store.scratch() as scratch,
         new_layer(store, spec.compression, label) as writer,
     ):
         root = scratch / "tools"
-        conda.install(store.cache, spec.tool_packages, root, subdir=spec.platform.conda, prefix=PREFIX)
+        conda.install(store, spec.tool_packages, root, subdir=spec.platform.conda, prefix=PREFIX)
         programs = [path for name in spec.tools for path in _programs(root, spec, name)]
         for source in sorted(root.rglob("*")):
             if _UNUSED.fullmatch(relative := source.relative_to(root).as_posix()):
@@ -70,12 +72,8 @@ def _make(store: Store, spec: ImageSpec, listing: str) -> _Tools:
             path = f"{PREFIX}/{relative}".lstrip("/")
             if source.is_symlink():
                 writer.add_symlink(path, str(source.readlink()))
-            elif source.is_dir():
-                writer.add_folder(path)
             else:
-                with source.open("rb") as file:
-                    status = source.stat()
-                    writer.add_stream(path, status.st_size, file, 0o755 if status.st_mode & 0o100 else 0o644)
+                files.of_host(path, source, label).add_to(writer)
         launchers = {path.rpartition("/")[2]: shlex.quote(f"{PREFIX}/{path}") for path in programs}
         for name, program in launchers.items():
             writer.add_file(
@@ -100,6 +98,6 @@ def _hidden(store: Store, base: Base, programs: list[str]) -> list[str]:
         paths = [
             f"{folder}/{name}" for name in programs for folder in ("usr/bin", "usr/sbin", "usr/local/bin")
         ]
-        return sorted(scan.read(store, base.image.layers, paths))
+        return sorted(scan.read(base.image.layers, paths))
 
-    return store.cache.get_or_make(_HIDDEN, key_of(base.image.digest, programs), read)
+    return store.get_or_make(_HIDDEN, key_of(base.image.digest, programs), read)

@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
+from typing import Final, Self, TypeVar
 
 from jaxstack.cache import records
 from jaxstack.cache.records import Notes, Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, progress
 
-__all__ = ["Cache", "Table", "Team", "Trace", "key_of", "tracing"]
+__all__ = ["Cache", "Table", "Trace", "key_of", "tracing"]
 
 T = TypeVar("T")
 _MARKER = "jaxstack-cache"
@@ -25,25 +25,6 @@ SCRATCH = "jaxstack-scratch"
 _FOLDERS = ("blobs", "conda", "downloads", "locks", "records", "tools", "unpacked")
 ENTRIES = (_MARKER, SCRATCH, *_FOLDERS)
 """What the cache keeps in its folder. The first marks the folder as a cache."""
-
-
-class Team(Protocol):
-    """Records and blobs that other machines have published."""
-
-    def trusts(self, source: str) -> bool:
-        """Whether records that `source` vouched for may be used."""
-
-    def offers(self, table: Table[T], key: str) -> Iterator[tuple[T, str]]:
-        """The published records under `key`, best first, each with its source."""
-
-    def locate(self, digest: str) -> str | None:
-        """The repository from which a blob can be fetched, if one is known."""
-
-    def fetch(self, digest: str, size: int, path: Path) -> None:
-        """Download a blob and check its digest. CorruptCacheError if that fails."""
-
-    def reject(self, digest: str) -> None:
-        """Offer no more records that refer to this blob."""
 
 
 @dataclass
@@ -77,10 +58,11 @@ def _any(_: object) -> bool:
     return True
 
 
-@dataclass(frozen=True)
 class Cache:
-    root: Path
-    team: Team | None = field(default=None, compare=False)
+    """This machine's records and working folders."""
+
+    def __init__(self, root: Path) -> None:
+        self.root: Final = root
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -106,24 +88,23 @@ class Cache:
         notes, text = found
         if not self.trusts(notes):
             return None
-        if (record := table.decode(text)) is None or not usable(record):
+        if (record := self.decode(table, text)) is None or not usable(record):
             return None
         with suppress(FileNotFoundError):
             os.utime(path)
         _note(table, key, notes)
         return record
 
+    def decode(self, table: Table[T], text: bytes) -> T | None:
+        return table.decode(text)
+
     def trusts(self, notes: Notes) -> bool:
-        """False for a record that came from a registry, or was made from one, which may not be used now."""
-        return not self.team or all(map(self.team.trusts, notes.sources))
+        """Whether a record may be used, given where its parts came from."""
+        return True
 
     def find(self, table: Table[T], key: str, usable: Callable[[T], bool] = _any) -> T | None:
-        """Like `get`, but a record of a shared table may also come from the team's registry."""
-        if (record := self.get(table, key, usable)) is None and table.shared and self.team:
-            for offered, source in self.team.offers(table, key):
-                if usable(offered):
-                    return self.put(table, key, offered, Trace(sources={source}))
-        return record
+        """Like `get`, but a cache with a registry behind it also looks there."""
+        return self.get(table, key, usable)
 
     def put(self, table: Table[T], key: str, record: T, made_from: Trace | None = None) -> T:
         trace = made_from or Trace()

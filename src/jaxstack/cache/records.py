@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -39,15 +39,24 @@ class Table(Generic[T]):
 
     # The standard library writes the JSON, as its escapes can hold a file name that is not UTF-8.
     def encode(self, record: T) -> bytes:
+        """A field that holds no data, such as a layer's store, is written as null."""
         import msgspec
 
-        return json.dumps(msgspec.to_builtins(record, enc_hook=Text.decode), separators=(",", ":")).encode()
+        plain = msgspec.to_builtins(
+            record, enc_hook=lambda each: each.decode() if type(each) is Text else None
+        )
+        return json.dumps(plain, separators=(",", ":")).encode()
 
-    def decode(self, text: bytes) -> T | None:
+    def decode(self, text: bytes, complete: Callable[[dict[str, Any]], object] | None = None) -> T | None:
+        """`complete` is given each JSON object, to fill in the fields that hold no data."""
         import msgspec
 
         with suppress(ValueError):
-            return msgspec.convert(json.loads(text), self.type, dec_hook=lambda _, text: Text(text, "utf-8"))
+            return msgspec.convert(
+                json.loads(text, object_hook=complete),
+                self.type,
+                dec_hook=lambda kind, value: Text(value, "utf-8") if kind is Text else value,
+            )
         return None
 
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 from jaxstack.cache import Table, key_of
 from jaxstack.engines.filelayers import CODE
-from jaxstack.oci.model import Image, Layer
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 
 _IN_SITE = re.compile(r"opt/venv/lib/python[^/]+/site-packages/(__pycache__/)?(?P<top>[^/.]+)(?P<rest>.*)")
@@ -32,7 +33,7 @@ def masked(store: Store, image: Image, packages: Collection[str]) -> tuple[Image
     """The image, fit only for making keys, and the top-level modules whose code it no longer stands for."""
     layers, modules = [], set()
     for layer in image.layers:
-        names = {pin.partition("==")[0] for pin in layer.comment.split()}
+        names = set(layer.packages)
         if names and names.issubset(packages) and (outline := _outline(store, layer)).modules:
             modules.update(outline.modules)
             layer = replace(layer, diff_id=key_of(outline.modules, outline.digest))
@@ -45,7 +46,7 @@ def _outline(store: Store, layer: Layer) -> _Outline:
         from jaxstack.oci import tarreader
 
         modules, rest, runs_at_start = set(), hashlib.sha256(), False
-        with store.tar(layer) as archive:
+        with layer.open_tar() as archive:
             for entry in tarreader.entries(archive):
                 match = _IN_SITE.fullmatch(entry.name)
                 runs_at_start |= bool(match and _RUN_AT_START.fullmatch(match["top"] + match["rest"]))
@@ -58,4 +59,4 @@ def _outline(store: Store, layer: Layer) -> _Outline:
                         rest.update(chunk)
         return _Outline([] if runs_at_start else sorted(modules), rest.hexdigest())
 
-    return store.cache.get_or_make(_OUTLINES, key_of(layer.diff_id), read, ask_team=not store.holds(layer))
+    return store.get_or_make(_OUTLINES, key_of(layer.diff_id), read, ask_team=not layer.is_here)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from jax_doctor.results import Report, Result
 from jaxstack.cache import Table
-from jaxstack.checks import localcode, sight, waivers
+from jaxstack.checks import localcode, visible_files, waivers
 from jaxstack.engines.build import Build
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
@@ -45,42 +45,42 @@ class Memory:
 
     def whole(self) -> Examination | None:
         """Results that let this build be published."""
-        found = self.store.cache.find(_EXAMINATIONS, self._key(self.build.image, self._watched()))
+        found = self.store.find(_EXAMINATIONS, self._key(self.build.image, self._watched()))
         return found if found and self._passes(found) else None
 
     def unaffected(self) -> Examination | None:
         """The passes of an image that differs only in local code, which those checks never imported."""
         if not self.local_modules:
             return None
-        found = self.store.cache.find(_UNAFFECTED, self._key(self._masked[0], self._watched()))
+        found = self.store.find(_UNAFFECTED, self._key(self._masked[0], self._watched()))
         return found if found and found.results else None
 
-    def keep(self, results: tuple[Result, ...], runtime: str | None, *, all_ran: bool) -> None:
+    def keep(self, results: tuple[Result, ...], *, all_ran: bool) -> None:
         """A failure is kept too, so that it replaces an earlier pass."""
-        cache, image, copied = self.store.cache, self.build.image, self.build.spec.copied
+        store, image, copied = self.store, self.build.image, self.build.spec.copied
         examination, watched = Examination(results, image.digest), None
-        if sight.can_hide_files(image):
-            watched = cache.get(_WATCHED, system := self._key(self._masked[0], []))
+        if visible_files.can_hide_files(image):
+            watched = store.get(_WATCHED, system := self._key(self._masked[0], []))
             if watched is None and self._passes(examination):
-                watched = sight.watched(self.store, image, copied, runtime)
+                watched = visible_files.find_watched(store, image, copied, self.build.runtime)
                 if watched is not None:
-                    cache.put(_WATCHED, system, watched)
-        cache.put(_EXAMINATIONS, self._key(image, watched), examination)
+                    store.put(_WATCHED, system, watched)
+        store.put(_EXAMINATIONS, self._key(image, watched), examination)
         if all_ran and self.local_modules:
             passes = tuple(each for each in results if each.unaffected and each.status == "pass")
-            cache.put(_UNAFFECTED, self._key(self._masked[0], watched), replace(examination, results=passes))
+            store.put(_UNAFFECTED, self._key(self._masked[0], watched), replace(examination, results=passes))
 
     @cached_property
     def _masked(self) -> tuple[Image, list[str]]:
         return localcode.masked(self.store, self.build.image, self.build.spec.projects)
 
     def _watched(self) -> list[str] | None:
-        if not sight.can_hide_files(self.build.image):
+        if not visible_files.can_hide_files(self.build.image):
             return None
-        return self.store.cache.find(_WATCHED, self._key(self._masked[0], []))
+        return self.store.find(_WATCHED, self._key(self._masked[0], []))
 
     def _key(self, image: Image, watched: list[str] | None) -> str:
-        return sight.key(image, self.build.spec.copied, watched)
+        return visible_files.key(image, self.build.spec.copied, watched)
 
     def _passes(self, examination: Examination) -> bool:
         report = waivers.applied(self.build.stack, Report(examination.results))

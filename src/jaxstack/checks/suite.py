@@ -7,9 +7,9 @@ from dataclasses import replace
 from jax_doctor.results import Report, Result
 from jaxstack import runtime
 from jaxstack.checks.workload import Check
+from jaxstack.engines.build import Build
 from jaxstack.host import platforms, process, progress
 from jaxstack.matrix.devices import Device
-from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.runtime import Job, Outcome
 
@@ -17,26 +17,23 @@ DOCTOR_SECONDS = 900
 
 
 def run(
-    store: Store,
-    image: Image,
-    device: Device | None,
-    own: Sequence[Check],
-    preferred: str | None = None,
-    options: Sequence[str] = (),
-) -> Report:
-    """With no `device`, jax-doctor is left out. `options` are for it."""
-    chosen = runtime.choose(preferred)
+    store: Store, build: Build, own: Sequence[Check], options: Sequence[str] | None
+) -> tuple[Result, ...]:
+    """`options` are for jax-doctor, which None leaves out."""
+    image, device, chosen = build.image, build.stack.device, runtime.choose(build.runtime)
     host = platforms.native()
     if image.arch != host.arch and chosen != "docker":
         reason = (
             f"a {host} host cannot run a linux/{image.arch} image. Run `jaxstack test` on such a machine."
         )
-        names = [*(device.required_checks if device else ()), *(check.name for check in own)]
-        return Report(tuple(Result(name, "unverified", reason) for name in names))
+        names = [*(device.required_checks if options is not None else ()), *(check.name for check in own)]
+        return tuple(Result(name, "unverified", reason) for name in names)
     with progress.step(f"checking under {chosen}"):
-        doctor = Job(["jax-doctor", "--json", *options], timeout=DOCTOR_SECONDS)
-        results = list(_of_doctor(runtime.run(store, image, doctor, chosen), device)) if device else []
-        results += [_of_own(check, runtime.run(store, image, check.job, chosen)) for check in own]
+        results: list[Result] = []
+        if options is not None:
+            doctor = Job(["jax-doctor", "--json", *options], timeout=DOCTOR_SECONDS)
+            results += _parse_report(runtime.run(store, image, doctor, chosen), device)
+        results += [_judge_own(check, runtime.run(store, image, check.job, chosen)) for check in own]
     if image.arch != host.arch:  # an emulator may lack AVX, or be too slow
         results = [
             replace(each, status="unverified", summary=f"failed under emulation: {each.summary}")
@@ -44,10 +41,10 @@ def run(
             else each
             for each in results
         ]
-    return Report(tuple(results))
+    return tuple(results)
 
 
-def _of_doctor(outcome: Outcome, device: Device) -> Sequence[Result]:
+def _parse_report(outcome: Outcome, device: Device) -> Sequence[Result]:
     try:
         return Report.from_dict(json.loads(outcome.stdout)).checks
     except (ValueError, KeyError, TypeError):
@@ -55,7 +52,7 @@ def _of_doctor(outcome: Outcome, device: Device) -> Sequence[Result]:
         return [Result(name, "fail", summary) for name in device.required_checks]
 
 
-def _of_own(check: Check, outcome: Outcome) -> Result:
+def _judge_own(check: Check, outcome: Outcome) -> Result:
     if outcome.status == 0:
         return Result(check.name, "pass", f"`{check.text}` succeeded")
     fix = "Checks have no network and no stdin. Try it with `jaxstack run --no-network STACK -- ...`."

@@ -6,6 +6,7 @@ from jax_doctor.results import Report
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.checks import waivers, workload
 from jaxstack.engines.build import Build
+from jaxstack.errors import JaxstackError
 from jaxstack.matrix import Stack
 
 REPORTS = Table("reports", Report, shared=True)
@@ -33,3 +34,16 @@ def unproven(stack: Stack, report: Report) -> list[str]:
 def verdict(stack: Stack, report: Report) -> str:
     """`pass` means that the image may be published."""
     return "fail" if not report.ok else "unverified" if unproven(stack, report) else "pass"
+
+
+def admit(stack: Stack, report: Report | None) -> Report:
+    """The report, if it lets its image be published."""
+    if not report:
+        reason = "this image has not been checked"
+    elif failed := [check.name for check in report.checks if check.status == "fail"]:
+        reason = f"it failed {', '.join(failed)}"
+    elif missing := unproven(stack, report):
+        reason = f"it has not passed {', '.join(missing)}, which it requires"
+    else:
+        return report
+    raise JaxstackError(f"{stack.name} is not published: {reason}. Run `jaxstack test {stack.name}`.")

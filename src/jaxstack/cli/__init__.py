@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from jaxstack import __version__
-from jaxstack.cli import building, housekeeping, images, jobs, publishing, stacks, submit, upkeep
+from jaxstack.cli import building, housekeeping, images, jobs, publishing, stacks, upkeep
 from jaxstack.cli.terminal import TERMINAL
 from jaxstack.errors import JaxstackError, redact
 from jaxstack.host import progress
@@ -34,9 +34,10 @@ def jaxstack(file: Path) -> None:
     click.get_current_context().with_resource(progress.reporting(TERMINAL))
 
 
-for module in (stacks, building, images, publishing, jobs, submit, upkeep, housekeeping):
-    for command in module.COMMANDS:
-        jaxstack.add_command(command)
+for module in (stacks, building, images, publishing, jobs, upkeep, housekeeping):
+    for command in vars(module).values():
+        if isinstance(command, click.Command):
+            jaxstack.add_command(command)
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ def _show(stack: "Stack", report: "Report") -> None:
 @click.command()
 @common.stacks_argument
 @click.option("--engine", type=click.Choice(["auto", "direct", "docker"]), default="auto", show_default=True)
-@click.option("--locked", is_flag=True, help="Fail if a lock is missing or stale.")
+@common.locked_option
 @click.option("--no-test", is_flag=True, help="Leave out the checks.")
 @click.option("--refresh-base", is_flag=True, help="Make the base again, with today's Debian packages.")
 @click.option("--push", is_flag=True, help="Push as well, uploading while the rest is made and checked.")
@@ -45,13 +45,19 @@ def build(
 
     if push and no_test:
         raise InputError("only an image that passed its checks is pushed. Leave out --push or --no-test.")
-    project = common.open_project()
-    project.use_registry(registry, sign=key, reuse=not no_registry)
+    project = common.open_project(registry, key, reuse=not no_registry)
     results: dict[str, object] = {}
 
     def work(stack: "Stack") -> bool:
-        options = {"engine": engine, "locked": locked, "refresh_base": refresh_base}
-        done = submit.run(project, stack, check=not no_test, push=push, experiment=False, **options)
+        done = submit.run(
+            project,
+            stack,
+            check=not no_test,
+            push=push,
+            engine=engine,
+            locked=locked,
+            refresh_base=refresh_base,
+        )
         built, report = done.build, done.report
         image = built.image
         results[stack.name] = {
@@ -70,10 +76,7 @@ def build(
                 click.echo(done.pushed.rev)
         return not report or report.ok
 
-    status = common.for_each(project.matrix.select(patterns), work)
-    if as_json:
-        common.print_json(results)
-    return status
+    return common.for_each(project.matrix.select(patterns), work, results if as_json else None)
 
 
 @click.command()
@@ -94,10 +97,4 @@ def test(patterns: tuple[str, ...], as_json: bool) -> int:
             _show(stack, report)
         return report.ok
 
-    status = common.for_each(stacks, work)
-    if as_json:
-        common.print_json(reports)
-    return status
-
-
-COMMANDS = (build, test)
+    return common.for_each(stacks, work, reports if as_json else None)

@@ -23,9 +23,11 @@ def matrix_path() -> Path:
     return path
 
 
-def open_project() -> "Project":
-    """The cache is held until the command ends."""
+def open_project(registry: str | None = None, key: str | None = None, *, reuse: bool = True) -> "Project":
+    """The cache is held until the command ends. What is not given comes from the environment."""
     project = jaxstack.load(matrix_path(), reporter=TERMINAL)
+    usual = project.registry
+    project = project.with_registry(registry or usual.name, sign=key or usual.sign, reuse=reuse)
     click.get_current_context().with_resource(project.working())
     return project
 
@@ -54,11 +56,12 @@ sign_option = click.option(
     show_envvar=True,
     help="Sign what is pushed with cosign, and reuse only what this key signed.",
 )
+locked_option = click.option("--locked", is_flag=True, help="Fail if a lock is missing or stale.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Write data to stdout.")
 
 
-def for_each(stacks: Iterable["Stack"], work: Callable[["Stack"], bool | None]) -> int:
-    """Do `work` for every stack, even if some fail or give False, and return the exit status."""
+def for_each(stacks: Iterable["Stack"], work: Callable[["Stack"], bool | None], data: object = None) -> int:
+    """Do `work` for every stack, even if some fail or give False, then print any `data` that it filled."""
     status = 0
     for stack in stacks:
         try:
@@ -68,6 +71,8 @@ def for_each(stacks: Iterable["Stack"], work: Callable[["Stack"], bool | None]) 
             named = stack.name in message or isinstance(error, InputError)
             progress.say(f"error: {message}" if named else f"error: {stack.name}: {message}")
             status = max(status, error.exit_status)
+    if data is not None:
+        print_json(data)
     return int(status)
 
 

@@ -38,6 +38,3 @@ def prune(max_size: str, as_json: bool) -> None:
         common.print_json({"before": before, "after": after})
     else:
         click.echo(f"the cache went from {progress.size(before)} to {progress.size(after)}")
-
-
-COMMANDS = (doctor, prune)

@@ -88,6 +88,3 @@ def export(pattern: str, to_docker: bool, **paths: Path | None) -> None:
         click.echo(images.export_docker(project, build))
     for write, path in chosen:
         click.echo(write(project, build, path))
-
-
-COMMANDS = (run, export)

@@ -21,14 +21,17 @@ def login(registry: str | None, username: str) -> None:
     """Store a login in Docker's settings. The password is JAXSTACK_REGISTRY_PASSWORD, or else on stdin."""
     from jaxstack.api import registries
 
-    repository = registries.repository(common.open_project(), registry)
+    host = registries.log_in(common.open_project(registry), username, _read_password)
+    click.echo(f"stored the login for {host}")
+
+
+def _read_password() -> str:
     password = os.environ.get("JAXSTACK_REGISTRY_PASSWORD") or (
         click.prompt("Password", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
     )
     if not password.strip():
         raise InputError("there is no password in JAXSTACK_REGISTRY_PASSWORD or on stdin.")
-    repository.log_in(username, password)
-    click.echo(f"stored the login for {repository.host}")
+    return str(password)
 
 
 @click.command()
@@ -51,10 +54,10 @@ def push(
     """Publish what passed its checks. With no STACK, every image that is built."""
     from jaxstack.api import registries
 
-    project = common.open_project()
-    project.use_registry(registry)
-    registries.repository(project, registry)  # A wrong name is reported once, not for every stack.
-    stacks = [stack for stack in project.matrix.select(patterns) if patterns or project.recorded(stack)]
+    project = common.open_project(registry, key)
+    registries.connect(project)  # A wrong name is reported once, not for every stack.
+    unsigned = project.with_registry(registry)  # What the key has not signed is verified by the push.
+    stacks = [stack for stack in project.matrix.select(patterns) if patterns or unsigned.recorded(stack)]
     if not stacks:
         raise InputError("no image is built from today's inputs. Run `jaxstack build STACK`.")
     if tag is not None and (base or moving_tags or len(stacks) > 1):
@@ -63,9 +66,9 @@ def push(
 
     def work(stack: "Stack") -> None:
         if base:
-            published, more = registries.push_base(project, stack, registry, key), {}
+            published, more = registries.push_base(project, stack), {}
         else:
-            pushed = project.push(stack, registry, moving_tags=moving_tags, sign=key, tag=tag)
+            pushed = project.push(stack, moving_tags=moving_tags, tag=tag)
             published, more = pushed.rev, {"new": pushed.new}
         results[stack.name] = {
             "image": str(published),
@@ -75,10 +78,7 @@ def push(
         if not as_json:
             click.echo(published)
 
-    status = common.for_each(stacks, work)
-    if as_json:
-        common.print_json(results)
-    return status
+    return common.for_each(stacks, work, results if as_json else None)
 
 
 @click.command()
@@ -96,6 +96,3 @@ def changed(since: str | None, github: bool, as_json: bool) -> None:
         common.print_json(names)
     elif names:
         click.echo("\n".join(names))
-
-
-COMMANDS = (login, push, changed)

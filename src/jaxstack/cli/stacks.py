@@ -117,7 +117,7 @@ def lock(
         return 0
 
     def report(stack: "Stack") -> bool:
-        state = locking.read_state(project.cache, stack)
+        state = locking.read_state(project.store, stack)
         at_first_use = project.awaits_first_use(stack) and not patterns
         click.echo(f"{stack.name}: {'to be locked at first use' if at_first_use else state}")
         return state == "current" or at_first_use
@@ -125,7 +125,7 @@ def lock(
     def write(stack: "Stack") -> None:
         locks = started[stack.name].result()
         click.echo(f"{stack.name}: {len(locks.pins)} packages")
-        for reason in locking.explain(project.cache, stack, locks) if explain else ():
+        for reason in locking.explain(project.store, stack, locks) if explain else ():
             click.echo(reason)
 
     stacks = project.matrix.select(patterns)
@@ -154,6 +154,3 @@ def render(patterns: tuple[str, ...], check: bool) -> int:
     if status == 1 and check:
         progress.say("Run `jaxstack render`.")
     return status
-
-
-COMMANDS = (init, list_, lock, render)

@@ -163,8 +163,8 @@ def report(
 
     if as_json and (markdown or output):
         raise click.UsageError("--json writes to stdout, and goes with neither --markdown nor --output.")
-    project = common.open_project()
-    overview = upkeep.survey_matrix(project, project.matrix.select(patterns), registry, published=published)
+    project = common.open_project(registry)
+    overview = upkeep.survey_matrix(project, project.matrix.select(patterns), published=published)
     if as_json:
         common.print_json(asdict(overview))
     elif markdown and not output:
@@ -195,6 +195,3 @@ def fix(pattern: str | None, python: str | None, as_json: bool) -> int:
     else:
         click.echo("\n".join(summaries.fix(result, name)))
     return int(result.status == "failed")
-
-
-COMMANDS = (add, fix, diff, bisect, report)

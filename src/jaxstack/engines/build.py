@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jaxstack.cache import Cache, Table, Trace
+from jaxstack.cache import Table, Trace
 from jaxstack.matrix import Stack
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
@@ -24,6 +24,11 @@ class Build:
     def inputs(self) -> str:
         return self.image.labels[INPUTS_LABEL]
 
+    @property
+    def runtime(self) -> str | None:
+        """The runtime that its checks prefer: Docker has the image already if it built it."""
+        return "docker" if self.engine == "docker" else None
+
 
 @dataclass(frozen=True)
 class _Record:
@@ -42,9 +47,9 @@ BUILDS = Table(
 )
 
 
-def recorded(cache: Cache, stack: Stack, spec: ImageSpec) -> Build | None:
+def recorded(store: Store, stack: Stack, spec: ImageSpec) -> Build | None:
     """The last build of this spec, whether or not the cache still has its layers."""
-    found = cache.get(BUILDS, spec.digest)
+    found = store.get(BUILDS, spec.digest)
     return Build(stack, spec, found.image, found.engine, found.base, found.refreshed) if found else None
 
 
@@ -52,19 +57,15 @@ def published(store: Store, spec: ImageSpec, base: str, engine: str) -> Image | 
     """The image that this engine has made of this spec and base, here or for the registry."""
 
     def fits(found: _Record) -> bool:
-        is_same = (found.image.labels.get(INPUTS_LABEL), found.base, found.engine) == (
-            spec.inputs,
-            base,
-            engine,
-        )
-        return is_same and store.has(found.image.layers)
+        made_from = (found.image.labels.get(INPUTS_LABEL), found.base, found.engine)
+        return made_from == (spec.inputs, base, engine) and found.image.is_readable
 
-    found = store.cache.find(BUILDS, spec.digest, fits)
+    found = store.find(BUILDS, spec.digest, fits)
     return found.image if found else None
 
 
-def record(cache: Cache, build: Build, made_from: Trace | None = None) -> Build:
-    cache.put(
+def record(store: Store, build: Build, made_from: Trace | None = None) -> Build:
+    store.put(
         BUILDS, build.spec.digest, _Record(build.image, build.engine, build.base, build.refreshed), made_from
     )
     return build

@@ -46,7 +46,7 @@ def installed(spec: ImageSpec, base: Base, store: Store) -> Image:
 
             wheels = ontop.wheels(store, spec, base)
     system = installing.result()
-    described = venv.files(store.cache, system, spec, wheels.versions)
+    described = venv.files(store, system, spec, wheels.versions)
     # A workload's layers lie on top of its stack's, as Docker shares only a common bottom of layers.
     return base.image.with_layers(
         [

@@ -12,7 +12,9 @@ from jaxstack.base.model import Base
 from jaxstack.engines import direct, layouts
 from jaxstack.errors import InputError, JaxstackError, redact
 from jaxstack.host import parallel, progress
-from jaxstack.oci.model import Image, Layer, canonical
+from jaxstack.oci.formats import canonical
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import layer_from_tar
 from jaxstack.runtime import docker
@@ -30,7 +32,7 @@ def build(spec: ImageSpec, base: Base, store: Store) -> Image:
     if spec.installed is not None:
         raise InputError(f"{spec.name} is on a published stack, which only the direct engine can build on.")
     dockerfile = render.dockerfile(spec, spec.name)
-    with docker.daemon() as client, store.cache.scratch() as scratch:
+    with docker.daemon() as client, store.scratch() as scratch:
         context = [
             File("Dockerfile", dockerfile.encode()),
             File("requirements.txt", spec.lock.bare().encode()),

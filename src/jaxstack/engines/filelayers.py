@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from jaxstack.cache import Table, key_of
 from jaxstack.host import parallel
-from jaxstack.oci.model import LAYER_FORMAT, Layer
+from jaxstack.oci.formats import LAYER_FORMAT
+from jaxstack.oci.layer import Layer, announce
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.source.files import File
@@ -49,10 +50,8 @@ def pack(store: Store, spec: ImageSpec, files: Iterable[File], comment: str) -> 
 
     # Code has usually just been edited, and a light layer is packed before a registry would answer.
     ask_team = not comment.startswith(f"{_COPIED}: code") and _weight(listed) > 2 * _LIGHT
-    layer = store.cache.get_or_make(
-        FILE_LAYERS, key, make, lambda layer: store.has([layer]), ask_team=ask_team
-    )
-    store.announce([layer])
+    layer = store.get_or_make(FILE_LAYERS, key, make, lambda layer: layer.is_readable, ask_team=ask_team)
+    announce([layer])
     return layer
 
 
@@ -62,9 +61,8 @@ def _groups(files: Sequence[File]) -> dict[str, Sequence[File]]:
         return {_COPIED: files} if files else {}
     kinds: dict[str, list[File]] = {kind: [] for kind in _MOST_LAYERS}
     for file in files:
-        kinds["large" if file.size >= _LARGE_FILE else "code" if file.path.endswith(CODE) else "data"].append(
-            file
-        )
+        kind = "large" if file.size >= _LARGE_FILE else "code" if file.path.endswith(CODE) else "data"
+        kinds[kind].append(file)
     groups: dict[str, Sequence[File]] = {}
     for kind, members in kinds.items():
         parts: list[list[File]] = [[] for _ in range(_MOST_LAYERS[kind] if _weight(members) > _SPLIT else 1)]

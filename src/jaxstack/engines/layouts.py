@@ -13,7 +13,9 @@ from jaxstack.base.model import Base
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.oci import writer
-from jaxstack.oci.model import LAYER_FORMAT, Image, Layer
+from jaxstack.oci.formats import LAYER_FORMAT
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.source import files
 from jaxstack.source.files import File
@@ -70,7 +72,7 @@ class Layout:
                 return layer.finish()
 
         key = key_of(LAYER_FORMAT, spec.compression, lost)
-        return [store.cache.get_or_make(_RESTORING, key, make, store.holds)]
+        return [store.get_or_make(_RESTORING, key, make, lambda layer: layer.is_here)]
 
 
 _LAYOUTS = Table("image-layouts", Layout, shared=True)
@@ -84,7 +86,7 @@ def read(store: Store, spec: ImageSpec, base: Base, image: Image) -> Layout:
     # Wheels hold no links, and no folder outside the venv.
     layout, into_venv = Layout(), any(file.path.startswith("opt/venv/") for file in spec.copied)
     for layer in image.layers:
-        if layer in base.image.layers or "==" not in layer.comment or into_venv:
+        if into_venv or not layer.packages:
             layout = _above(store, layout, layer, is_ours=bool(layer.key) and layer not in base.image.layers)
     return layout
 
@@ -96,7 +98,7 @@ def _above(store: Store, below: Layout, layer: Layer, *, is_ours: bool) -> Layou
         from jaxstack.oci import scan
 
         links, folders = dict(below.links), dict(below.folders)
-        for path, entry in scan.changes(store, layer):
+        for path, entry in scan.list_changes(layer):
             if entry is None:
                 links = {link: to for link, to in links.items() if not f"{link}/".startswith(path)}
                 folders = {each: kept for each, kept in folders.items() if not f"{each}/".startswith(path)}
@@ -110,4 +112,4 @@ def _above(store: Store, below: Layout, layer: Layer, *, is_ours: bool) -> Layou
                 folders[path] = (entry.mode & 0o7777, entry.uid, entry.gid)
         return Layout(links, folders)
 
-    return store.cache.get_or_make(_LAYOUTS, key_of(below.links, below.folders, layer.diff_id, is_ours), scan)
+    return store.get_or_make(_LAYOUTS, key_of(below.links, below.folders, layer.diff_id, is_ours), scan)

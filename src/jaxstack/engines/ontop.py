@@ -30,10 +30,10 @@ def wheels(store: Store, spec: ImageSpec, base: Base) -> Installed:
     if spec.tools and tools.PACKAGES in base.system:
         raise InputError(f"{spec.name} has `tools`, and so has its published stack. Add them to that stack.")
     image, pins = base.image, spec.lock.pins
-    versions = store.cache.get_or_make(
+    versions = store.get_or_make(
         _VERSIONS,
         key_of(image.digest),
-        lambda: json.loads(scan.read(store, image.layers, [MANIFEST])[MANIFEST])["packages"],
+        lambda: json.loads(scan.read(image.layers, [MANIFEST])[MANIFEST])["packages"],
     )
     new = {name: pin for name, pin in pins.items() if pin != spec.installed.get(name)}
     gone = sorted(name for name in versions if name in new or (name in spec.installed and name not in pins))
@@ -42,9 +42,7 @@ def wheels(store: Store, spec: ImageSpec, base: Base) -> Installed:
     )
     removal = []
     if gone:
-        paths = store.cache.get_or_make(
-            _REMOVED, key_of(image.digest, gone), lambda: _files_of(store, image, gone)
-        )
+        paths = store.get_or_make(_REMOVED, key_of(image.digest, gone), lambda: _list_own_files(image, gone))
         marks = [
             File(posixpath.join(folder, WHITEOUT + name), b"", 0o644)
             for folder, name in map(posixpath.split, paths)
@@ -54,11 +52,11 @@ def wheels(store: Store, spec: ImageSpec, base: Base) -> Installed:
     return Installed([], removal + added.layers, kept | added.versions)
 
 
-def _files_of(store: Store, image: Image, names: Collection[str]) -> list[str]:
+def _list_own_files(image: Image, names: Collection[str]) -> list[str]:
     """What only these packages' RECORDs list. A folder that only they use goes whole."""
     theirs: set[str] = set()
     others: set[str] = set()
-    for name, files in installed.list_files(store, image.layers):
+    for name, files in installed.list_files(image.layers):
         (theirs if name in names else others).update(files)
     shared = {str(folder) for path in others for folder in PurePosixPath(path).parents} | others
 

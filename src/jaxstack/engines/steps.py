@@ -8,7 +8,9 @@ from jaxstack.base.bytecode import SOURCE_TIME
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError, JaxstackError, redact
 from jaxstack.host import process, progress
-from jaxstack.oci.model import LAYER_FORMAT, Image, Layer
+from jaxstack.oci.formats import LAYER_FORMAT
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.spec import ImageSpec
 
@@ -35,7 +37,6 @@ def applied(store: Store, spec: ImageSpec, image: Image) -> Image:
 
 
 def _layer(store: Store, spec: ImageSpec, image: Image, command: list[str], comment: str, time: int) -> Layer:
-    folder = image.settings.get("WorkingDir") or "/"
     label = comment.strip().splitlines()[0][:100]
 
     def check(outcome: process.Outcome) -> None:
@@ -44,10 +45,12 @@ def _layer(store: Store, spec: ImageSpec, image: Image, command: list[str], comm
             raise JaxstackError(f"{spec.name}: `{label}` exited with status {outcome.status}\n{last}".strip())
 
     def make() -> Layer:
-        job = replace(changes.job(command, folder=folder), log=lambda line: progress.say(f"  | {line}"))
+        job = replace(
+            changes.job(command, folder=image.workdir), log=lambda line: progress.say(f"  | {line}")
+        )
         with progress.step(label):
             return changes.layer(store, image, job, check, comment, spec.compression, time)
 
     below = [layer.diff_id for layer in image.layers]
-    key = key_of(LAYER_FORMAT, spec.compression, changes.script(), below, image.env, folder, command)
-    return store.cache.get_or_make(_STEPS, key, make, lambda layer: store.has([layer]))
+    key = key_of(LAYER_FORMAT, spec.compression, changes.script(), below, image.env, image.workdir, command)
+    return store.get_or_make(_STEPS, key, make, lambda layer: layer.is_readable)

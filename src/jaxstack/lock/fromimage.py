@@ -19,10 +19,10 @@ from jaxstack.solver.problem import Problem
 
 def read(cache: Cache, stack: Stack, locks: Locks) -> Locks:
     """`locks` with the pins of the image that its `system` names."""
-    store, reference, where = Store(cache), stack.base.image, stack.where()
-    image = pulled.image(store, locks.system.base_image or "", str(stack.platform))
+    store, reference, where = Store(cache.root), stack.base.image, stack.where()
+    image = pulled.open_image(store, locks.system.base_image or "", str(stack.platform))
     found = [image.labels.get(f"jaxstack.{name}") for name in ("package.jax", "device", "python")]
-    if not all(found) or not (text := scan.read(store, image.layers, [format.IN_IMAGE]).get(format.IN_IMAGE)):
+    if not all(found) or not (text := scan.read(image.layers, [format.IN_IMAGE]).get(format.IN_IMAGE)):
         raise InputError(
             f"{where}: jaxstack did not build {reference}. Use it as `base: {{image: ...}}` instead."
         )

@@ -75,7 +75,7 @@ def _pin_image(cache: Cache, stack: Stack) -> str | None:
         return stack.base.image
     from jaxstack.oci import pulled
 
-    return f"{stack.base.image}@{pulled.resolve(cache, stack.base.image)}"
+    return f"{stack.base.image}@{pulled.resolve(stack.base.image)}"
 
 
 def _solve_tools(stack: Stack) -> tuple[conda.Package, ...]:

@@ -13,7 +13,7 @@ from functools import cache
 from isal import igzip_lib
 from zlib_ng import zlib_ng
 
-from jaxstack.oci.store import CHUNK
+from jaxstack.oci.formats import CHUNK
 
 WRONG_SIZES = "its data does not have the sizes that it states"
 _Z_BUF_ERROR = -5

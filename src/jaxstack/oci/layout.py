@@ -9,8 +9,9 @@ from typing import Any
 
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, parallel
-from jaxstack.oci.model import INDEX, MANIFEST, Image, Layer, canonical, descriptor, digest_of
-from jaxstack.oci.store import CHUNK, Store
+from jaxstack.oci.formats import CHUNK, INDEX, MANIFEST, canonical, descriptor, digest_of
+from jaxstack.oci.layer import Layer, fetch_all
+from jaxstack.oci.model import Image
 from jaxstack.oci.tarheader import header
 
 REF_NAME = "org.opencontainers.image.ref.name"
@@ -30,13 +31,9 @@ def _entry(image: Image, annotations: Mapping[str, str]) -> dict[str, Any]:
     return descriptor(MANIFEST, image.manifest) | {"platform": platform, "annotations": annotations}
 
 
-def export(store: Store, image: Image, folder: Path, tag: str) -> None:
+def export(image: Image, folder: Path, tag: str) -> None:
     """Add the image to the layout in `folder`, beside those with other tags."""
-    if (
-        folder.exists()
-        and not (folder / "oci-layout").exists()
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
+    if folder.is_file() or (any(folder.glob("*")) and not (folder / "oci-layout").exists()):
         raise InputError(f"{folder} holds something other than an OCI layout. Name a new or empty folder.")
     index = folder / "index.json"
     try:
@@ -46,7 +43,7 @@ def export(store: Store, image: Image, folder: Path, tag: str) -> None:
     atomic.write(folder / "oci-layout", _MARKER)
 
     def copy(layer: Layer) -> None:
-        with atomic.replacing(folder / blob_name(layer.digest)) as file, store.blob(layer) as blob:
+        with atomic.replacing(folder / blob_name(layer.digest)) as file, layer.open_blob() as blob:
             shutil.copyfileobj(blob, file, CHUNK)
 
     with parallel.Pool(parallel.CORES) as pool:
@@ -57,7 +54,7 @@ def export(store: Store, image: Image, folder: Path, tag: str) -> None:
     atomic.write(index, _index([*others, _entry(image, {REF_NAME: tag})]))
 
 
-def docker_archive(store: Store, image: Image, name: str) -> Iterator[bytes]:
+def stream_archive(image: Image, name: str) -> Iterator[bytes]:
     """A tar that is both an OCI layout and, by its manifest.json, an archive for any Docker."""
     config = blob_name(digest_of(image.config))
     layers = [blob_name(layer.digest) for layer in image.layers]
@@ -69,6 +66,7 @@ def docker_archive(store: Store, image: Image, name: str) -> Iterator[bytes]:
         config: image.config,
         blob_name(image.digest): image.manifest,
     }
+    fetch_all(image.layers)
     for path, content in small.items():
         if path == config:  # Apptainer makes no folder that the archive does not list
             yield from (header(folder, tarfile.DIRTYPE, 0o755) for folder in ("blobs", "blobs/sha256"))
@@ -76,7 +74,7 @@ def docker_archive(store: Store, image: Image, name: str) -> Iterator[bytes]:
         yield content + bytes(-len(content) % tarfile.BLOCKSIZE)
     for path, layer in dict(zip(layers, image.layers, strict=True)).items():
         yield header(path, tarfile.REGTYPE, 0o644, layer.size)
-        with store.blob(layer) as blob:
+        with layer.open_blob() as blob:
             while chunk := blob.read(CHUNK):
                 yield chunk
         if padding := -layer.size % tarfile.BLOCKSIZE:

@@ -38,6 +38,11 @@ class Login:
     def header(self) -> str:
         return self.basic and f"Basic {self.basic}"
 
+    def mask(self, text: str) -> str:
+        for secret in filter(None, [self.basic, self.identity_token, self.registry_token]):
+            text = text.replace(secret, "****")
+        return text
+
 
 def find(host: str, path: str) -> Login:
     """The login stored for the repository, or else for the nearest namespace above it, or else for its host.

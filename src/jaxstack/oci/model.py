@@ -1,6 +1,5 @@
-"""Immutable layers and images. A change returns a new image."""
+"""An immutable image. A change returns a new one."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,46 +7,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from jaxstack.cache.records import Text
-
-MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-INDEX = "application/vnd.oci.image.index.v1+json"
-CONFIG = "application/vnd.oci.image.config.v1+json"
-TAR = "application/vnd.oci.image.layer.v1.tar"
-GZIP = f"{TAR}+gzip"
-ZSTD = f"{TAR}+zstd"
-
-LAYER_FORMAT = 3
-"""Part of every layer's key in the cache. Raise it whenever the same inputs would give other bytes."""
-EPOCH = 315_619_200
-"""The time of files, unless a layer names another. Zip archives cannot hold one before 1980."""
-CREATED = "1980-01-02T00:00:00Z"
-
-
-def digest_of(content: bytes) -> str:
-    return f"sha256:{hashlib.sha256(content).hexdigest()}"
-
-
-def canonical(document: object) -> Text:
-    return Text(json.dumps(document, sort_keys=True, separators=(",", ":")), "utf-8")
-
-
-def descriptor(media_type: str, content: bytes) -> dict[str, Any]:
-    return {"mediaType": media_type, "digest": digest_of(content), "size": len(content)}
-
-
-@dataclass(frozen=True)
-class Layer:
-    digest: str
-    diff_id: str
-    size: int
-    media_type: str
-    comment: str = ""
-    key: str = ""
-    """The hash of what it was made from, if its image is to state that. See `Image.states`."""
-
-    @property
-    def descriptor(self) -> dict[str, Any]:
-        return {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
+from jaxstack.oci.formats import CONFIG, CREATED, MANIFEST, canonical, descriptor, digest_of
+from jaxstack.oci.layer import Layer
 
 
 @dataclass(frozen=True)
@@ -64,6 +25,10 @@ class Image:
     @property
     def blobs(self) -> list[str]:
         return [layer.digest for layer in self.layers]
+
+    @property
+    def is_readable(self) -> bool:
+        return all(layer.is_readable for layer in self.layers)
 
     @cached_property
     def manifest(self) -> bytes:
@@ -96,6 +61,10 @@ class Image:
     @property
     def env(self) -> dict[str, str]:
         return dict(entry.partition("=")[::2] for entry in self.settings.get("Env") or ())
+
+    @property
+    def workdir(self) -> str:
+        return self.settings.get("WorkingDir") or "/"
 
     @property
     def labels(self) -> dict[str, str]:

@@ -1,69 +1,73 @@
-"""Images named by any reference, pulled whole into the cache."""
+"""Images in a registry, named by any reference."""
 
 import json
 from dataclasses import replace
 
-from jaxstack.cache import Cache, Table, key_of
+from jaxstack.cache import Table, key_of
 from jaxstack.cache.records import Text
 from jaxstack.errors import JaxstackError
-from jaxstack.host import parallel, progress
+from jaxstack.host import parallel
 from jaxstack.oci import names
-from jaxstack.oci.model import GZIP, TAR, ZSTD, Image, Layer
+from jaxstack.oci.formats import GZIP, TAR, ZSTD
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.registry import Repository
 from jaxstack.oci.store import Store
 
 _PULLED = Table("pulled", Image, lambda image: image.blobs)
 
 
-def image(store: Store, reference: str, platform: str) -> Image:
-    """`reference` ends in a digest. Each layer's comment is its line of the image's history."""
-
-    def make() -> Image:
-        with progress.step(f"pulling {reference.partition('@')[0]}"):
-            found = pull(store, reference, platform)
-        history = [
-            entry for entry in json.loads(found.config).get("history", ()) if not entry.get("empty_layer")
-        ]
-        if len(history) != len(found.layers):
-            return found
-        layers = zip(found.layers, history, strict=True)
-        return Image(
-            found.config, tuple(replace(each, comment=line.get("created_by", "")) for each, line in layers)
-        )
-
-    key = key_of(reference.partition("@")[2], platform)
-    return store.cache.get_or_make(_PULLED, key, make, lambda found: store.has(found.layers))
-
-
-def resolve(cache: Cache, reference: str) -> str:
+def resolve(reference: str) -> str:
     """The digest of what the reference names, which may be an index of several platforms."""
     name, version = names.split(reference)
-    return Repository(cache, name).digest(version)
+    return Repository(name).digest(version)
+
+
+def open_image(store: Store, reference: str, platform: str) -> Image:
+    """`reference` ends in a digest. A layer is fetched when read, and its comment is its line of history."""
+    name, digest = names.split(reference)
+
+    def make() -> Image:
+        image = _describe(store, reference, platform)
+        for layer in image.layers:
+            if failure := store.failures.get((name, layer.digest)):
+                raise failure
+            store.note_location(layer.digest, name)
+        history = [
+            each for each in json.loads(image.config).get("history", ()) if not each.get("empty_layer")
+        ]
+        if len(history) != len(image.layers):
+            return image
+        layers = zip(image.layers, history, strict=True)
+        return Image(
+            image.config, tuple(replace(each, comment=line.get("created_by", "")) for each, line in layers)
+        )
+
+    return store.get_or_make(_PULLED, key_of(digest, platform), make, lambda image: image.is_readable)
 
 
 def pull(store: Store, reference: str, platform: str) -> Image:
-    """Fetch one platform's image into the store."""
+    """Fetch all of one platform's image."""
+    image, name = _describe(store, reference, platform), names.split(reference)[0]
+    with parallel.Pool(parallel.CONNECTIONS) as pool:
+        missing = {layer for layer in image.layers if not layer.is_here}
+        pool.each(lambda layer: store.download(name, layer.digest, layer.size), missing)
+    return image
+
+
+def _describe(store: Store, reference: str, platform: str) -> Image:
     name, version = names.split(reference)
-    repository = Repository(store.cache, name)
     try:
-        found = _describe(repository, version, platform)
-        is_for = f"linux/{found.arch}"
+        image = _read_image(store, store.connect(name), version, platform)
+        is_for = f"linux/{image.arch}"
     except (ValueError, LookupError, TypeError, AttributeError):
         raise JaxstackError(f"{reference} is not a container image, or its manifest is damaged.") from None
     if is_for != platform:
         raise JaxstackError(f"{reference} is an image for {is_for}, not {platform}.")
-
-    def fetch(layer: Layer) -> None:
-        with store.cache.scratch() as scratch:
-            repository.download(layer.digest, layer.size, scratch / "blob")
-            store.adopt(scratch / "blob", layer.digest)
-
-    with parallel.Pool(parallel.CONNECTIONS) as pool:
-        pool.each(fetch, {layer for layer in found.layers if not store.holds(layer)})
-    return found
+    return image
 
 
-def _describe(repository: Repository, version: str, platform: str) -> Image:
+def _read_image(store: Store, repository: Repository, version: str, platform: str) -> Image:
     manifest = json.loads(repository.require_manifest(version))
     while "manifests" in manifest:
         offered: dict[str, str] = {}
@@ -77,7 +81,8 @@ def _describe(repository: Repository, version: str, platform: str) -> Image:
     layers = []
     for each, diff_id in zip(manifest["layers"], json.loads(config)["rootfs"]["diff_ids"], strict=True):
         kind = {"gzip": GZIP, "zstd": ZSTD}.get(each["mediaType"][-4:], TAR)
-        layers.append(Layer(_check_digest(each["digest"]), _check_digest(diff_id), int(each["size"]), kind))
+        digests = _check_digest(each["digest"]), _check_digest(diff_id)
+        layers.append(Layer(store, *digests, int(each["size"]), kind))
     return Image(Text(config), tuple(layers))
 
 

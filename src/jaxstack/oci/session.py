@@ -156,9 +156,7 @@ class Session:
             facts.append(f"asking for a wait of {math.ceil(wait)} s")
             if wait <= limits.waiting:  # The other threads wait too.
                 self._busy_until = max(self._busy_until, time.monotonic() + wait)
-        reason = reply.reason
-        for secret in filter(None, [login.basic, login.identity_token, login.registry_token]):
-            reason = reason.replace(secret, "****")
+        reason = login.mask(reply.reason)
         said = f"{reason} ({', '.join(facts)})" if reason else ", ".join(facts)
         return RegistryError(self.name, said, cause, writing=writing, retry_after=wait)
 

@@ -1,143 +1,111 @@
-"""Blobs, kept in the cache under their digests. A published one is fetched when something first reads it."""
+"""The cache with its blobs. Each is kept under its digest, or known to lie in a registry."""
 
-import hashlib
-import io
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+import threading
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from jaxstack.cache import Cache
+from jaxstack.cache import Cache, Table
 from jaxstack.errors import CorruptCacheError
-from jaxstack.host import parallel
-from jaxstack.oci.model import EPOCH, GZIP, ZSTD, Layer
+from jaxstack.host import progress
+from jaxstack.oci.formats import EPOCH
+from jaxstack.oci.refusals import Cause, Limits, RegistryError
 
-CHUNK = 1 << 20
-_listener: ContextVar[Callable[[Layer], None] | None] = ContextVar("listener", default=None)
+if TYPE_CHECKING:
+    from jaxstack.oci.registry import Repository
+    from jaxstack.oci.session import Session
 
-
-class Hashing(io.RawIOBase):
-    """Reads from `source` and hashes what passes."""
-
-    def __init__(self, source: IO[bytes]) -> None:
-        self._source = source
-        self._hash = hashlib.sha256()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        parallel.checkpoint()
-        count: int = self._source.readinto(buffer)  # type: ignore[attr-defined]
-        self._hash.update(memoryview(buffer)[:count])
-        return count
-
-    def finish(self) -> str:
-        """Read to the end, and return the digest of it all."""
-        while self.read(CHUNK):
-            pass
-        return f"sha256:{self._hash.hexdigest()}"
+T = TypeVar("T")
+_BRIEFLY = Limits(greeting=2.5, silence=20, waits={Cause.TRANSIENT: (0, 1, 2)}, waiting=60)
+"""A registry that is down costs a moment. One that has answered is worth a wait, for the team's base."""
+_LOCATIONS = Table("remote", str)
 
 
-@dataclass(frozen=True)
-class Store:
-    cache: Cache
+class Store(Cache):
+    """Safe to share between threads. It also keeps what this process has learnt of each registry."""
 
-    def path(self, digest: str) -> Path:
-        return self.cache.root.joinpath("blobs", *digest.split(":"))
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._lock = threading.RLock()
+        self._sessions: dict[str, Session] = {}
+        self._reachable: dict[str, bool] = {}
+        self._located: set[str] = set()
+        self._rejected: set[str] = set()
+        self.failures: dict[tuple[str, str], RegistryError] = {}
+        """Why a repository did not give a blob, by its name and the digest."""
 
-    def has(self, layers: Iterable[Layer]) -> bool:
-        """Whether the layers can be read, from this machine or from a registry."""
-        return all(self.holds(layer) or self.remote(layer) for layer in layers)
+    def decode(self, table: Table[T], text: bytes) -> T | None:
+        """A layer loads itself from the store that read its record."""
 
-    def remote(self, layer: Layer) -> str | None:
-        """The repository that is known to have the blob."""
-        return self.cache.team.locate(layer.digest) if self.cache.team else None
+        def bind(fields: dict[str, Any]) -> dict[str, Any]:
+            return fields | {"store": self} if "diff_id" in fields and "media_type" in fields else fields
 
-    def fetched(self, layer: Layer) -> Path:
-        """The blob's file, downloaded first if it is not here."""
-        if not self.holds(layer):
-            if not (self.cache.team and self.remote(layer)):
-                raise CorruptCacheError(f"the cached layer {layer.digest[:19]} is damaged or gone.")
-            with self.cache.making(layer.digest[-32:]), self.cache.scratch() as scratch:
-                if not self.holds(layer):
-                    self.cache.team.fetch(layer.digest, layer.size, scratch / "blob")
-                    self.adopt(scratch / "blob", layer.digest)
-        return self.path(layer.digest)
+        return table.decode(text, bind)
 
-    def holds(self, layer: Layer) -> bool:
-        """Whether the blob is on this machine, untouched since it was stored. Readers check its digest."""
-        try:
-            stat = self.path(layer.digest).stat()
-        except FileNotFoundError:
-            return False
-        return stat.st_size == layer.size and stat.st_mtime == EPOCH
-
-    def announce(self, layers: Iterable[Layer]) -> None:
-        """Say that these layers will be part of the image that is being built."""
-        if listener := _listener.get():
-            for layer in layers:
-                listener(layer)
-
-    @contextmanager
-    def listening(self, listener: Callable[[Layer], None]) -> Iterator[None]:
-        """Call `listener` with each layer that the block, or a thread that it starts, announces."""
-        token = _listener.set(listener)
-        try:
-            yield
-        finally:
-            _listener.reset(token)
+    def blob_path(self, digest: str) -> Path:
+        return self.root.joinpath("blobs", *digest.split(":"))
 
     def adopt(self, file: Path, digest: str) -> None:
         """Move in a finished file from the cache's scratch space."""
         os.utime(file, (EPOCH, EPOCH))
-        self.path(digest).parent.mkdir(parents=True, exist_ok=True)
-        file.replace(self.path(digest))
+        self.blob_path(digest).parent.mkdir(parents=True, exist_ok=True)
+        file.replace(self.blob_path(digest))
 
-    @contextmanager
-    def blob(self, layer: Layer) -> Iterator[IO[bytes]]:
-        """The layer as it is stored. Its digest is checked when the block ends."""
-        with self.fetched(layer).open("rb") as file:
-            hashing = Hashing(file)
-            yield (reader := io.BufferedReader(hashing, CHUNK))
-            if hashing.finish() != layer.digest:
-                self.discard(layer)
-            reader.close()
+    def connect(self, name: str, limits: Limits | None = None, *, pushing: bool = False) -> "Repository":
+        """All that the store reads from a repository, or pushes to it, shares one login."""
+        from jaxstack.oci.registry import Repository
 
-    @contextmanager
-    def tar(self, layer: Layer) -> Iterator[IO[bytes]]:
-        """The layer decompressed. Its digest is checked when the block ends, however it ends."""
-        import zstandard
-        from isal import igzip
+        return Repository(name, limits, pushing, self._sessions)
 
-        with self.fetched(layer).open("rb") as file:
-            plain: Any = file
-            if layer.media_type == GZIP:
-                plain = igzip.open(file)  # type: ignore[no-untyped-call]
-            elif layer.media_type == ZSTD:
-                plain = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-            hashing = Hashing(plain)
-            try:
-                yield (reader := io.BufferedReader(hashing, CHUNK))
-                intact = hashing.finish() == layer.diff_id
-                reader.close()
-            except Exception:
-                parallel.checkpoint()
-                self.verify(layer)
-                raise
-        if not intact:
-            self.verify(layer)
-            if self.cache.team:  # The blob has the right digest, so the diff ID was recorded wrongly.
-                self.cache.team.reject(layer.digest)
-            self.discard(layer)
+    def connect_briefly(self, name: str) -> "Repository":
+        """For a caller that can do without the repository."""
+        return self.connect(name, _BRIEFLY)
 
-    def verify(self, layer: Layer) -> None:
-        with self.blob(layer):
-            pass
+    def download(self, name: str, digest: str, size: int) -> None:
+        with self.scratch() as scratch:
+            self.connect(name).download(digest, size, scratch / "blob")
+            self.adopt(scratch / "blob", digest)
 
-    def discard(self, layer: Layer) -> NoReturn:
-        self.path(layer.digest).unlink(missing_ok=True)
-        raise CorruptCacheError(f"the cached layer {layer.digest[:19]} was damaged and has been removed.")
+    def note_location(self, digest: str, name: str) -> None:
+        """The repository has just answered, and named the blob."""
+        self.put(_LOCATIONS, digest[7:], name)
+        self._located.add(digest)
+        self._reachable[name] = True
+
+    def locate(self, digest: str) -> str | None:
+        """The repository from which the blob can be fetched, if one is known."""
+        name = self.get(_LOCATIONS, digest[7:])
+        return name if name and self._reachable.get(name, True) else None
+
+    def fetch(self, digest: str, size: int) -> None:
+        """CorruptCacheError if that fails, so that the caller looks for another way to the layer."""
+        if not (name := self.locate(digest)):
+            raise CorruptCacheError(f"the cached layer {digest[:19]} is damaged or gone.")
+        try:
+            with self._lock:
+                if name not in self._reachable:
+                    self.connect_briefly(name).has_blob(digest)
+                    self._reachable[name] = True
+            if self._reachable[name]:
+                return self.download(name, digest, size)
+        except RegistryError as error:
+            if self._reachable.get(name):
+                self.failures[name, digest] = error
+            if error.cause in (Cause.ABSENT, Cause.OTHER):
+                self.reject(digest)
+                raise CorruptCacheError(
+                    f"the layer {digest[:19]} is gone from {name}, or damaged there."
+                ) from None
+            self._give_up(name, error)
+        raise CorruptCacheError(f"the layer {digest[:19]} cannot be fetched.")
+
+    def reject(self, digest: str) -> None:
+        """Believe nothing more that a registry says of this blob."""
+        self._rejected.add(digest)
+        self.forget(_LOCATIONS, digest[7:])
+
+    def _give_up(self, name: str, error: RegistryError) -> None:
+        with self._lock:
+            if self._reachable.get(name, True):
+                progress.say(f"  nothing is reused from {name}: {' '.join(error.said.split())}")
+            self._reachable[name] = False

@@ -12,8 +12,7 @@ from zlib_ng import zlib_ng
 
 from jaxstack.host import parallel
 from jaxstack.oci import deflate
-from jaxstack.oci.model import GZIP, ZSTD
-from jaxstack.oci.store import CHUNK
+from jaxstack.oci.formats import CHUNK, GZIP, ZSTD
 
 GZIP_LEVEL = 5
 ZSTD_LEVEL = 3

@@ -1,9 +1,10 @@
 """GNU tar headers. `tarfile` takes 30 µs over each, so regular files get theirs from a ready-made one."""
 
+import posixpath
 import tarfile
 from functools import cache
 
-from jaxstack.oci.model import EPOCH
+from jaxstack.oci.formats import EPOCH
 
 Owner = tuple[int, int]
 _NAME_BYTES = 100
@@ -42,3 +43,8 @@ def _filled(blank: tuple[bytes, int], name: bytes, size: int) -> bytes:
     octal = b"%011o" % size
     total = b"%06o" % (checksum + sum(name) + sum(octal))
     return b"".join([name, block[len(name) : 124], octal, block[135:148], total, block[154:]])
+
+
+def normalize(path: str) -> str:
+    """From the image's root, with no slash at either end."""
+    return posixpath.normpath(path).lstrip("/")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from jaxstack.errors import JaxstackError
-from jaxstack.oci.store import CHUNK
+from jaxstack.oci.formats import CHUNK
 
 _BLOCK = tarfile.BLOCKSIZE
 _FIELDS = struct.Struct("100s8s8s8s12s12s8xc100s8s80x155s12x")
@@ -45,34 +45,40 @@ def _entries(archive: IO[bytes]) -> Iterator[Entry]:
     shared: dict[bytes, bytes] = {}
     own: dict[bytes, bytes] = {}
     while (block := archive.read(_BLOCK)) and block != _END:
-        name, mode, uid, gid, length, mtime, kind, link, magic, prefix = _FIELDS.unpack(block)
+        fields = _FIELDS.unpack(block)
+        length, kind = fields[4], fields[6]
         if kind in _LONG:
             own[_LONG[kind]] = _cut(_extension(archive, _number(length)))
-            continue
-        if kind in (tarfile.XHDTYPE, tarfile.XGLTYPE):
+        elif kind in (tarfile.XHDTYPE, tarfile.XGLTYPE):
             (own if kind == tarfile.XHDTYPE else shared).update(_pax(_extension(archive, _number(length))))
-            continue
-        stated, own = shared | own, {}
-        name = _cut(prefix) + b"/" + _cut(name) if magic == _USTAR and prefix[0] else _cut(name)
-        name = stated.get(b"path") or name
-        if kind == tarfile.GNUTYPE_SPARSE or any(key.startswith(b"GNU.sparse.") for key in stated):
-            raise ValueError(f"{_text(name)} is a sparse file, which layers should not hold")
-        size = 0
-        if kind in _REGULAR:
-            size = int(stated.get(b"size") or _number(length))
-            kind = tarfile.DIRTYPE if kind == tarfile.AREGTYPE and name.endswith(b"/") else tarfile.REGTYPE
-        yield Entry(
-            _text(name),
-            kind,
-            _number(mode),
-            int(stated.get(b"uid") or _number(uid)),
-            int(stated.get(b"gid") or _number(gid)),
-            float(stated.get(b"mtime") or _number(mtime)),
-            _text(stated.get(b"linkpath") or _cut(link)),
-            content := _content(archive, size),
-        )
-        for _ in content:
-            pass
+        else:
+            yield (entry := _parse_entry(archive, fields, shared | own))
+            own = {}
+            for _ in entry.content:
+                pass
+
+
+def _parse_entry(archive: IO[bytes], fields: tuple[bytes, ...], stated: dict[bytes, bytes]) -> Entry:
+    """What earlier headers have `stated` overrides the fields of the entry's own."""
+    name, mode, uid, gid, length, mtime, kind, link, magic, prefix = fields
+    name = _cut(prefix) + b"/" + _cut(name) if magic == _USTAR and prefix[0] else _cut(name)
+    name = stated.get(b"path") or name
+    if kind == tarfile.GNUTYPE_SPARSE or b"GNU.sparse." in b" ".join(stated):
+        raise ValueError(f"{_text(name)} is a sparse file, which layers should not hold")
+    size = 0
+    if kind in _REGULAR:
+        size = int(stated.get(b"size") or _number(length))
+        kind = tarfile.DIRTYPE if kind == tarfile.AREGTYPE and name.endswith(b"/") else tarfile.REGTYPE
+    return Entry(
+        _text(name),
+        kind,
+        _number(mode),
+        int(stated.get(b"uid") or _number(uid)),
+        int(stated.get(b"gid") or _number(gid)),
+        float(stated.get(b"mtime") or _number(mtime)),
+        _text(stated.get(b"linkpath") or _cut(link)),
+        _content(archive, size),
+    )
 
 
 def _content(archive: IO[bytes], size: int) -> Iterator[bytes]:

@@ -16,8 +16,8 @@ from jaxstack.cache import Table
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, progress
 from jaxstack.oci import tarreader
-from jaxstack.oci.model import Layer
-from jaxstack.oci.store import Store
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.tarheader import normalize
 
 WHITEOUT = ".wh."
 OPAQUE = ".wh..wh..opq"
@@ -37,9 +37,9 @@ _verified: set[tuple[Path, str]] = set()
 """The folders that this process has already compared with their fingerprints."""
 
 
-def folders(store: Store, layers: Sequence[Layer]) -> list[Path]:
+def unpack(layers: Sequence[Layer]) -> list[Path]:
     """The layers' folders, lowest first."""
-    missing = {layer.diff_id: layer for layer in layers if not _is_intact(store, layer)}
+    missing = {layer.diff_id: layer for layer in layers if not _is_intact(layer)}
     if missing:
         work = sorted(missing.values(), key=lambda layer: -layer.size)
         label = f"unpacking {len(work)} of {len(layers)} layers"
@@ -47,22 +47,22 @@ def folders(store: Store, layers: Sequence[Layer]) -> list[Path]:
             progress.step(label, sum(layer.size for layer in work)) as advance,
             parallel.Pool(parallel.CORES + 1) as pool,
         ):
-            pool.each(lambda layer: advance(_unpack(store, layer)), work)
-    return [folder_of(store, layer) for layer in layers]
+            pool.each(lambda layer: advance(_unpack(layer)), work)
+    return list(map(folder_of, layers))
 
 
-def altered(store: Store, layers: Sequence[Layer]) -> Altered:
+def list_altered(layers: Sequence[Layer]) -> Altered:
     """For a whole image, whose layers are unpacked."""
     found: Altered = {}
-    for folder in (folder_of(store, layer) for layer in layers):
+    for layer, folder in zip(layers, map(folder_of, layers), strict=True):
         found = {path: kept for path, kept in found.items() if not os.path.lexists(f"{folder}/{path}")}
-        record = store.cache.get(_UNPACKED, folder.name)
+        record = layer.store.get(_UNPACKED, folder.name)
         found |= record.altered if record else {}
     return found
 
 
-def folder_of(store: Store, layer: Layer) -> Path:
-    return store.cache.root / "unpacked" / layer.diff_id.removeprefix("sha256:")[:32]
+def folder_of(layer: Layer) -> Path:
+    return layer.store.root / "unpacked" / layer.diff_id.removeprefix("sha256:")[:32]
 
 
 def _fingerprint(folder: Path) -> str:
@@ -85,85 +85,85 @@ def _fingerprint(folder: Path) -> str:
     return f"{inodes} {sizes} {times}"
 
 
-def _is_intact(store: Store, layer: Layer) -> bool:
-    folder = folder_of(store, layer)
-    if not folder.exists() or not (record := store.cache.get(_UNPACKED, folder.name)):
+def _is_intact(layer: Layer) -> bool:
+    folder = folder_of(layer)
+    if not folder.exists() or not (record := layer.store.get(_UNPACKED, folder.name)):
         return False
     if (folder, record.fingerprint) not in _verified and record.fingerprint == _fingerprint(folder):
         _verified.add((folder, record.fingerprint))
     return (folder, record.fingerprint) in _verified
 
 
-def _unpack(store: Store, layer: Layer) -> int:
-    folder = folder_of(store, layer)
-    with store.cache.making(folder.name), store.cache.scratch() as scratch:
-        if not _is_intact(store, layer):
+def _unpack(layer: Layer) -> int:
+    store, folder = layer.store, folder_of(layer)
+    with store.making(folder.name), store.scratch() as scratch:
+        if not _is_intact(layer):
             (scratch / "new").mkdir()
             (scratch / "new").chmod(0o755)
-            with store.tar(layer) as archive:
-                changed = _extract(archive, str(scratch / "new"))
-            record = store.cache.put(
-                _UNPACKED, folder.name, _Unpacked(_fingerprint(scratch / "new"), changed)
-            )
+            with layer.open_tar() as archive:
+                changed = _Extraction(str(scratch / "new")).extract(archive)
+            record = store.put(_UNPACKED, folder.name, _Unpacked(_fingerprint(scratch / "new"), changed))
             _verified.add((folder, record.fingerprint))
             if folder.exists():
                 folder.rename(scratch / "damaged")
-            (scratch / "new").rename(store.cache.folder("unpacked") / folder.name)
+            (scratch / "new").rename(store.folder("unpacked") / folder.name)
     return layer.size
 
 
-def _extract(archive: IO[bytes], root: str) -> Altered:
-    """Write only into folders made here, so no entry can reach out through `..` or a symbolic link."""
-    made = {""}
-    files: set[str] = set()
-    changed: Altered = {}
-    is_root = os.geteuid() == 0
+class _Extraction:
+    """Writes only into folders made here, so no entry can reach out through `..` or a symbolic link."""
 
-    def make_folder(path: str) -> None:
-        if path not in made:
-            make_folder(posixpath.dirname(path))
-            if os.path.lexists(f"{root}/{path}"):
+    def __init__(self, root: str) -> None:
+        self._root, self._is_root = root, os.geteuid() == 0
+        self._folders = {""}
+        self._files: set[str] = set()
+        self._altered: Altered = {}
+
+    def extract(self, archive: IO[bytes]) -> Altered:
+        for entry in tarreader.entries(archive):
+            path, is_link = normalize(entry.name), entry.kind == tarfile.LNKTYPE
+            link = normalize(entry.link) if is_link else ""
+            if path.partition("/")[0] == ".." or (is_link and link not in self._files):
+                raise JaxstackError(f"a layer's entry {entry.name} points outside the layer.")
+            if path not in ("", ".") and entry.kind not in _DEVICES:
+                self._add(entry, path, link)
+        return self._altered
+
+    def _make_folder(self, path: str) -> None:
+        if path not in self._folders:
+            self._make_folder(posixpath.dirname(path))
+            if os.path.lexists(target := f"{self._root}/{path}"):
                 raise JaxstackError(f"a layer has entries under {path}, which is not a folder.")
-            os.mkdir(f"{root}/{path}")
-            os.chmod(f"{root}/{path}", 0o755)
-            made.add(path)
+            os.mkdir(target)
+            os.chmod(target, 0o755)
+            self._folders.add(path)
 
-    for entry in tarreader.entries(archive):
-        path, kind = posixpath.normpath(entry.name).lstrip("/"), entry.kind
-        parent, _, name = path.rpartition("/")
-        link = posixpath.normpath(entry.link).lstrip("/") if kind == tarfile.LNKTYPE else ""
-        if path.partition("/")[0] == ".." or (kind == tarfile.LNKTYPE and link not in files):
-            raise JaxstackError(f"a layer's entry {entry.name} points outside the layer.")
-        if path in ("", ".") or kind in _DEVICES:
-            continue
-        make_folder(parent)
+    def _add(self, entry: tarreader.Entry, path: str, link: str) -> None:
+        root, altered, (parent, _, name) = self._root, self._altered, path.rpartition("/")
+        self._make_folder(parent)
         target, has_owner = f"{root}/{path}", entry.uid or entry.gid
-        if path in files:  # a tar may name a file twice, and the later one counts
-            files.remove(path)
+        if path in self._files:  # a tar may name a file twice, and the later one counts
+            self._files.remove(path)
             os.unlink(target)
         # Overlayfs marks a deletion with a 0/0 device, and a replaced folder with an attribute.
         if name == OPAQUE:
             os.setxattr(f"{root}/{parent}", "user.overlay.opaque", b"y")
         elif name.startswith(WHITEOUT):
             os.mknod(f"{root}/{parent}/{name.removeprefix(WHITEOUT)}", stat.S_IFCHR)
-        elif kind == tarfile.SYMTYPE:
+        elif entry.kind == tarfile.SYMTYPE:
             os.symlink(entry.link, target)
             if has_owner:
-                changed[path] = (entry.uid, entry.gid, -1)
-        elif kind == tarfile.LNKTYPE:
+                altered[path] = (entry.uid, entry.gid, -1)
+        elif entry.kind == tarfile.LNKTYPE:
             os.link(f"{root}/{link}", target)
-            if link in changed:
-                changed[path] = changed[link]
+            if link in altered:
+                altered[path] = altered[link]
         else:
-            if kind == tarfile.DIRTYPE:
-                make_folder(path)
-            else:
-                files.add(path)
-            if _write(entry, target, is_root) != entry.mode & 0o7777:
-                changed[path] = (entry.uid, entry.gid, entry.mode & 0o7777)
-            elif has_owner and not is_root:
-                changed[path] = (entry.uid, entry.gid, -1)
-    return changed
+            (self._make_folder if entry.kind == tarfile.DIRTYPE else self._files.add)(path)
+            if _write(entry, target, self._is_root) != entry.mode & 0o7777:
+                altered[path] = (entry.uid, entry.gid, entry.mode & 0o7777)
+            elif has_owner and not self._is_root:
+                altered[path] = (entry.uid, entry.gid, -1)
 
 
 def _write(entry: tarreader.Entry, target: str, is_root: bool) -> int:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import IO
 
 from jaxstack.errors import JaxstackError
-from jaxstack.oci.model import EPOCH, Layer
-from jaxstack.oci.store import CHUNK, Store
+from jaxstack.oci.formats import CHUNK, EPOCH
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.store import Store
 from jaxstack.oci.streams import Deflated, Stream
-from jaxstack.oci.tarheader import Owner, header
+from jaxstack.oci.tarheader import Owner, header, normalize
 
 BLOCK = tarfile.BLOCKSIZE
 _FOLDER_MODES = {"root": 0o700, "tmp": 0o1777, "var/tmp": 0o1777}
@@ -75,16 +76,14 @@ class LayerWriter:
         """Copy a tar's entries with their owners and modes, except for device nodes."""
         with tarfile.open(fileobj=archive, mode="r|") as source:
             for member in source:
-                path = posixpath.normpath(member.name).lstrip("/")
+                path = normalize(member.name)
                 if path == "." or path in without or member.isdev():
                     continue
                 owner = (member.uid, member.gid)
                 if member.isfile() and (content := source.extractfile(member)):
                     self.add_stream(path, member.size, content, member.mode, owner)
                 else:
-                    link = (
-                        posixpath.normpath(member.linkname).lstrip("/") if member.islnk() else member.linkname
-                    )
+                    link = normalize(member.linkname) if member.islnk() else member.linkname
                     self._header(path, member.type, member.mode, link=link, owner=owner)
 
     def finish(self) -> Layer:
@@ -106,12 +105,12 @@ def seal(stream: Stream, file: IO[bytes], store: Store, comment: str) -> Layer:
     file.close()
     digest, diff_id = (f"sha256:{each.hexdigest()}" for each in (stream.packed_hash, stream.plain_hash))
     store.adopt(Path(file.name), digest)
-    return Layer(digest, diff_id, size, stream.media_type, comment)
+    return Layer(store, digest, diff_id, size, stream.media_type, comment)
 
 
 @contextmanager
 def _opened(store: Store, compression: str) -> Iterator[tuple[Stream, IO[bytes]]]:
-    with store.cache.scratch() as scratch, (scratch / "layer").open("wb", CHUNK) as file:
+    with store.scratch() as scratch, (scratch / "layer").open("wb", CHUNK) as file:
         yield Stream(file, compression), file
 
 

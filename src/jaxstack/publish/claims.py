@@ -12,9 +12,10 @@ import os
 from contextlib import suppress
 
 from jaxstack.host import parallel
-from jaxstack.oci.model import MANIFEST, canonical
+from jaxstack.oci.formats import MANIFEST, canonical
 from jaxstack.oci.refusals import Cause, RegistryError
-from jaxstack.oci.registry import EMPTY_DESCRIPTOR, Repository
+from jaxstack.oci.registry import Repository
+from jaxstack.oci.upload import EMPTY_DESCRIPTOR
 from jaxstack.publish import tags
 from jaxstack.spec import INPUTS_LABEL
 

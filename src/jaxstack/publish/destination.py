@@ -1,27 +1,33 @@
 """Which repository a command means."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from jaxstack.cache import Cache, Table, key_of
 from jaxstack.errors import InputError
 from jaxstack.matrix import Matrix
 from jaxstack.oci import names
 
-if TYPE_CHECKING:
-    from jaxstack.oci.registry import Repository
-
 _LAST_USED = Table("registries", str)
 
 
-def choose(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool = False) -> "Repository":
-    from jaxstack.oci.registry import Repository
+@dataclass(frozen=True)
+class Registry:
+    """The user's choice of where to publish, and of what may be reused from there."""
 
-    if not (name := known(cache, matrix, given, or_last_used=or_last_used)):
+    name: str | None = None
+    """By default the matrix's. Reuse also falls back on the one last pushed to."""
+    sign: str | None = None
+    """A key that signs what is pushed. Only what it signed is reused."""
+    reuse: bool = True
+
+
+def choose(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool = False) -> str:
+    if not (name := find(cache, matrix, given, or_last_used=or_last_used)):
         raise InputError(f"no registry is named. Give --registry, or set `registry` in {matrix.path}.")
-    return Repository(cache, name)
+    return name
 
 
-def known(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool = True) -> str | None:
+def find(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool = True) -> str | None:
     """The repository's name: the one given, or else the matrix's, or else the one last pushed to."""
     if not (name := given or matrix.registry or (or_last_used and cache.get(_LAST_USED, _key(matrix)))):
         return None
@@ -38,9 +44,9 @@ def known(cache: Cache, matrix: Matrix, given: str | None, *, or_last_used: bool
     return name
 
 
-def remember(cache: Cache, matrix: Matrix, repository: "Repository") -> None:
+def remember(cache: Cache, matrix: Matrix, name: str) -> None:
     """So that `xpk` and later builds find what `push --registry` published."""
-    cache.put(_LAST_USED, _key(matrix), repository.name)
+    cache.put(_LAST_USED, _key(matrix), name)
 
 
 def _key(matrix: Matrix) -> str:

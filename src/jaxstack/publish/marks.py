@@ -8,7 +8,8 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from jaxstack.oci.model import Image, canonical, digest_of
+from jaxstack.oci.formats import canonical, digest_of
+from jaxstack.oci.model import Image
 
 
 @dataclass(frozen=True)

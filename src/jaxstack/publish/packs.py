@@ -11,7 +11,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxstack.cache import Table, key_of, records
-from jaxstack.oci.model import Image, Layer, canonical, digest_of
+from jaxstack.oci.formats import canonical, digest_of
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 
 REPORT_TYPE = "application/vnd.jaxstack.report.v1+json"
@@ -26,14 +28,14 @@ _PACKS = Table("packs", Layer, lambda pack: [pack.digest])
 
 def make(store: Store, image: Image, used: Iterable[str]) -> list[tuple[Layer, dict[str, str]]]:
     """The shared records among `used` and behind them, less those whose layers are not in the image."""
-    cache, blobs = store.cache, set(image.blobs)
+    blobs = set(image.blobs)
     tables: dict[str, dict[str, str]] = {}
-    for name, (checksum, notes) in sorted(cache.used_by(used).items()):
-        if notes.shared and blobs.issuperset(notes.blobs) and cache.trusts(notes):
+    for name, (checksum, notes) in sorted(store.used_by(used).items()):
+        if notes.shared and blobs.issuperset(notes.blobs) and store.trusts(notes):
             tables.setdefault(name.partition("/")[0], {})[name] = checksum
     groups: list[dict[str, str]] = [{}]
     for table in tables.values():
-        if sum(cache.record_path(name).stat().st_size for name in table) > _OWN_PACK_BYTES:
+        if sum(store.record_path(name).stat().st_size for name in table) > _OWN_PACK_BYTES:
             groups.append(table)
         else:
             groups[0] |= table
@@ -42,15 +44,15 @@ def make(store: Store, image: Image, used: Iterable[str]) -> list[tuple[Layer, d
 
 def _pack(store: Store, checksums: Mapping[str, str]) -> Layer:
     def make() -> Layer:
-        found = {name: records.read(store.cache.record_path(name)) for name in checksums}
+        found = {name: records.read(store.record_path(name)) for name in checksums}
         plain = canonical({name: record[1].decode() for name, record in found.items() if record})
         content = gzip.compress(plain, 4, mtime=0)
-        with store.cache.scratch() as scratch:
+        with store.scratch() as scratch:
             (scratch / "pack").write_bytes(content)
             store.adopt(scratch / "pack", digest := digest_of(content))
-        return Layer(digest, digest_of(plain), len(content), MEDIA_TYPE)
+        return Layer(store, digest, digest_of(plain), len(content), MEDIA_TYPE)
 
-    return store.cache.get_or_make(_PACKS, key_of(checksums), make, store.holds)
+    return store.get_or_make(_PACKS, key_of(checksums), make, lambda layer: layer.is_here)
 
 
 def may_hold(descriptor: Mapping[str, Any], name: str) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 from jaxstack import __version__
 from jaxstack.engines.build import Build
 from jaxstack.errors import redact
-from jaxstack.oci.model import canonical, digest_of
-from jaxstack.oci.registry import Artifact
+from jaxstack.oci.formats import canonical, digest_of
+from jaxstack.oci.upload import Artifact
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
 _WORKFLOW = ("SERVER_URL", "REPOSITORY", "SHA", "WORKFLOW_REF", "RUN_ID")

@@ -10,10 +10,12 @@ from jaxstack.cache import key_of, tracing
 from jaxstack.engines.build import Build
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import parallel, progress
-from jaxstack.oci.model import Image, Layer, canonical, digest_of
+from jaxstack.oci.formats import canonical, digest_of
+from jaxstack.oci.layer import Layer, listening
+from jaxstack.oci.model import Image
 from jaxstack.oci.refusals import Cause, RegistryError
-from jaxstack.oci.registry import Artifact, Repository
 from jaxstack.oci.store import Store
+from jaxstack.oci.upload import Artifact, Uploader
 from jaxstack.publish import marks, packs, provenance, sbom, tags
 from jaxstack.publish.packs import REPORT_TYPE
 from jaxstack.publish.revisions import History, Published, Pushed
@@ -34,12 +36,13 @@ class Admitted:
     """The cache's records of the two, each as TABLE/KEY."""
 
 
-@dataclass(frozen=True)
 class Publisher:
-    store: Store
-    repository: Repository
-    moving_tags: bool = True
-    signer: "Signer | None" = None
+    def __init__(
+        self, store: Store, name: str, moving_tags: bool = True, signer: "Signer | None" = None
+    ) -> None:
+        self.store, self.moving_tags, self.signer = store, moving_tags, signer
+        self.repository = store.connect(name, pushing=True)
+        self._uploader = Uploader(self.repository)
 
     @contextmanager
     def sending_early(self) -> Iterator[None]:
@@ -50,7 +53,7 @@ class Publisher:
         def send(layer: Layer) -> None:
             try:
                 if not failures:
-                    self.repository.send(layer)
+                    self._uploader.send(layer)
             except JaxstackError as error:  # The push that follows meets it again, and reports it.
                 failures.append(error)
 
@@ -59,12 +62,12 @@ class Publisher:
                 announced.add(layer.digest)
                 pool.submit(send, layer)
 
-        with parallel.Pool(parallel.CONNECTIONS) as pool, self.store.listening(hear):
+        with parallel.Pool(parallel.CONNECTIONS) as pool, listening(hear):
             yield
 
     def push(self, admitted: Admitted) -> Pushed:
         build = admitted.build
-        with self.store.cache.making(key_of("push", self.repository.name, build.stack.name)):
+        with self.store.making(key_of("push", self.repository.name, build.stack.name)):
             history = self._first_look(admitted)
             if rev := history.standing_for(build):
                 pushed = Pushed(rev, new=False)
@@ -94,7 +97,7 @@ class Publisher:
         """Its tag is made of its digest, and keeps it from being deleted as untagged."""
         base = Published(self.repository.name, tags.base(image.digest), image.digest)
         with progress.step(f"pushing {base.tag}", image.size):
-            self.repository.upload(image)
+            self._uploader.upload(image)
         self._sign(image.digest)
         if not self.repository.has(base.tag):
             self.repository.tag(base.digest, base.tag)
@@ -143,7 +146,7 @@ class Publisher:
                 components = sbom.make(self.store, build)
             records = packs.make(self.store, image, {*admitted.records, *trace.uses})
             checks = Artifact(REPORT_TYPE, "report.json", canonical(admitted.report.to_dict()), records)
-            self.repository.upload(image, [components, provenance.make(build), checks])
+            self._uploader.upload(image, [components, provenance.make(build), checks])
         # The image comes last, so that its signature shows that the records have theirs.
         self._sign(digest_of(checks.manifest(image)))
         self._sign(image.digest)

@@ -9,7 +9,7 @@ from jaxstack.engines.build import Build
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel
 from jaxstack.oci import refusals
-from jaxstack.oci.model import digest_of
+from jaxstack.oci.formats import digest_of
 from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Repository
 from jaxstack.publish import claims, tags

@@ -8,25 +8,27 @@ from urllib.parse import quote, urlencode
 
 from jaxstack import __version__, conda
 from jaxstack.base.model import MANIFEST
-from jaxstack.cache import Table
+from jaxstack.cache import Table, key_of
+from jaxstack.engines import filelayers
 from jaxstack.engines.build import Build
 from jaxstack.errors import JaxstackError
 from jaxstack.oci import scan
-from jaxstack.oci.model import canonical
-from jaxstack.oci.registry import Artifact
+from jaxstack.oci.formats import canonical
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
-from jaxstack.publish import inventory
+from jaxstack.oci.upload import Artifact
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 _OS_RELEASE = "usr/lib/os-release"
 _DISTRIBUTIONS = Table("releases", tuple[str, str], shared=True)
+_MANIFESTS = Table("manifests", str, shared=True)
 Component = dict[str, Any]
 
 
 def make(store: Store, build: Build) -> Artifact:
     image = build.image
     try:
-        manifest = json.loads(inventory.manifest(store, image) or b"")
+        manifest = json.loads(_read_manifest(store, image))
     except ValueError:
         raise JaxstackError(
             f"the image has no readable /{MANIFEST}, from which its SBOM is made. Keep the template's "
@@ -71,6 +73,18 @@ def make(store: Store, build: Build) -> Artifact:
     return Artifact(MEDIA_TYPE, "sbom.cdx.json", canonical(document))
 
 
+def _read_manifest(store: Store, image: Image) -> str:
+    """The image's own list of its packages. It is kept, so that a push after an edit reads no layer."""
+    layers = [layer for layer in image.layers if not filelayers.is_copied(layer)]
+
+    def read() -> str:
+        return scan.read(layers, [MANIFEST]).get(MANIFEST, b"").decode(errors="replace")
+
+    key = key_of([layer.diff_id for layer in layers])
+    # A layer that is here is quicker to read than the registry is to search.
+    return store.get_or_make(_MANIFESTS, key, read, ask_team=not layers[-1].is_here)
+
+
 def _library(kind: str, name: str, version: str, **qualifiers: str) -> Component:
     purl = f"pkg:{kind}/{quote(name)}@{quote(version, safe=':')}"
     purl += f"?{urlencode(sorted(qualifiers.items()), quote_via=quote)}" if qualifiers else ""
@@ -102,10 +116,9 @@ def _distribution(store: Store, build: Build, packages: dict[str, str]) -> tuple
 
     def read() -> tuple[str, str]:
         # An operating system is an image's lowest layer, so the search starts there.
-        text = scan.read(store, build.image.layers[::-1], [_OS_RELEASE]).get(_OS_RELEASE, b"").decode()
+        text = scan.read(build.image.layers[::-1], [_OS_RELEASE]).get(_OS_RELEASE, b"").decode()
         fields = dict(re.findall(r'^(\w+)="?([^"\n]*)', text, re.MULTILINE))
-        return fields.get("ID", "debian"), fields.get("VERSION_ID") or fields.get(
-            "VERSION_CODENAME", "unknown"
-        )
+        release = fields.get("VERSION_ID") or fields.get("VERSION_CODENAME", "unknown")
+        return fields.get("ID", "debian"), release
 
-    return store.cache.get_or_make(_DISTRIBUTIONS, build.base.removeprefix("sha256:"), read)
+    return store.get_or_make(_DISTRIBUTIONS, build.base.removeprefix("sha256:"), read)

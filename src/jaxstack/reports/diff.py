@@ -121,7 +121,7 @@ def _identify_packages(store: Store, image: Image, versions: Mapping[str, str], 
     """Each package's version or origin. A local package also gets a hash of its files."""
     local = [name for name, pin in pins.items() if isinstance(pin.origin, Local) and name in versions]
     origins = {name: str(pin.origin) for name, pin in pins.items() if pin.origin and name in versions}
-    hashes = installed.hash_files(store, image, local)
+    hashes = installed.hash_files(image, local)
     return {**versions, **origins, **{name: f"{versions[name]} (files {hashes[name][:8]})" for name in local}}
 
 

@@ -13,7 +13,8 @@ from jaxstack.engines.build import Build
 from jaxstack.host import progress, shipped
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack
-from jaxstack.oci.model import Image, Layer
+from jaxstack.oci.layer import Layer
+from jaxstack.oci.model import Image
 from jaxstack.oci.registry import Repository
 from jaxstack.pins import changes
 from jaxstack.publish import revisions

@@ -65,7 +65,7 @@ def attach(store: Store, image: Image, job: Job, runtime: str | None = None) -> 
 
 @contextmanager
 def _prepare_command(store: Store, image: Image, job: Job, runtime: str) -> Iterator[list[str]]:
-    with store.cache.scratch() as scratch:
+    with store.scratch() as scratch:
         mounts = list(job.mounts)
         for number, (target, content) in enumerate(job.files.items()):
             (source := scratch / str(number)).write_bytes(content)

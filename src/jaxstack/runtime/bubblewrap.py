@@ -44,18 +44,18 @@ def command(store: Store, image: Image, job: Job) -> Iterator[list[str]]:
 
     devices, driver = (gpus.find_devices(), gpus.find_driver()) if job.gpus else ([], [])
     # Overlayfs refuses a folder that is named twice, and only its upper position matters.
-    layers = list(dict.fromkeys(reversed(unpack.folders(store, image.layers))))[::-1]
+    layers = list(dict.fromkeys(reversed(unpack.unpack(image.layers))))[::-1]
     uid, gid, home = _find_account(layers, job.user_in(image))
-    program = "bwrap" if is_installed() else str(conda.tool(store.cache, "bwrap"))
-    with store.cache.scratch() as scratch:
+    program = "bwrap" if is_installed() else str(conda.tool(store, "bwrap"))
+    with store.scratch() as scratch:
         outer, sources = _shorten_paths(program, [*layers, _write_host_files(scratch / "top", job.network)])
         sandbox = _Sandbox(scratch, list(job.command), {"HOME": home, **image.env, **job.env})
         sandbox.options += [*_ISOLATION.split(), *_repeat("--overlay-src", sources), "--tmp-overlay", "/"]
         sandbox.options += _SYSTEM_FOLDERS.split()
         if job.owners or job.interactive:
-            sandbox.wrappers += emulation.prefix(store.cache, image.arch)
+            sandbox.wrappers += emulation.prefix(store, image.arch)
         if job.owners:
-            sandbox.add_file("/dev/restore.sh", _make_restore_script(unpack.altered(store, image.layers)))
+            sandbox.add_file("/dev/restore.sh", _make_restore_script(unpack.list_altered(image.layers)))
             sandbox.command[:0] = ["/bin/sh", "/dev/restore.sh"]
         sandbox.set_user(job, uid, gid, home)
         if job.gpus:

@@ -54,7 +54,7 @@ def load(client: "DockerClient", store: Store, image: Image, name: str) -> None:
     from jaxstack.oci import layout
 
     with progress.step(f"loading {progress.size(image.size)} into Docker"):
-        archive = layout.docker_archive(store, image, name)
+        archive = layout.stream_archive(image, name)
         for message in client.api.load_image(archive):  # type: ignore[no-untyped-call]
             if "error" in message:
                 raise JaxstackError(f"Docker could not load the image: {message['error']}")

@@ -11,7 +11,8 @@ from pathlib import Path
 from jaxstack import conda
 from jaxstack.host import process, progress
 from jaxstack.oci import flatten
-from jaxstack.oci.model import EPOCH, Image
+from jaxstack.oci.formats import EPOCH
+from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 
 _SIF_ARCH = {"amd64": 2, "arm64": 4}
@@ -22,7 +23,7 @@ def sqsh(store: Store, image: Image, path: Path) -> None:
     # Every kernel with squashfs reads gzip.
     options = ["-tar", "-quiet", "-no-progress", "-exit-on-error", "-no-xattrs", "-Xcompression-level", "1"]
     options += ["-mkfs-time", str(EPOCH), "-root-time", str(EPOCH), "-root-mode", "755", "-all-root"]
-    command: list[str | Path] = [conda.tool(store.cache, "mksquashfs"), "-", path, *options]
+    command: list[str | Path] = [conda.tool(store, "mksquashfs"), "-", path, *options]
     env = process.environment_without("SOURCE_DATE_EPOCH")  # mksquashfs refuses it beside -mkfs-time
     log = path.with_name("mksquashfs.log")
     with (
@@ -32,14 +33,14 @@ def sqsh(store: Store, image: Image, path: Path) -> None:
     ):
         assert child.stdin
         with suppress(BrokenPipeError), child.stdin:
-            flatten.write(store, image, child.stdin, _make_start_files(image), _make_readable)
+            flatten.write(image, child.stdin, _make_start_files(image), _make_readable)
         process.Outcome(child.wait(), "", log.read_text(errors="replace")).check("mksquashfs")
 
 
 def sif(store: Store, image: Image, path: Path) -> None:
     """The same squashfs, as the one partition of a SIF. Nothing is unpacked, and no namespace is needed."""
     sqsh(store, image, partition := path.with_name("jaxstack.sqsh"))
-    apptainer = conda.tool(store.cache, "apptainer")
+    apptainer = conda.tool(store, "apptainer")
     primary_squashfs = ["--datatype=4", "--parttype=2", "--partfs=1", f"--partarch={_SIF_ARCH[image.arch]}"]
     process.run([apptainer, "sif", "new", path])
     process.run([apptainer, "sif", "add", *primary_squashfs, "--filename=jaxstack", path, partition])

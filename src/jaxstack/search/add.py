@@ -81,7 +81,7 @@ class Addition:
 def add(
     trials: Trials, matrix: Matrix, wanted: str, devices: Sequence[str] = (), as_of: date | None = None
 ) -> tuple[Addition, Proposal | None]:
-    cache = trials.store.cache
+    cache = trials.store
     downloads = artifacts.open_downloads(cache, lock_files.read(cache, matrix.select([])[0]).declared)
     version = _choose_version(downloads.index, wanted)
     if any(Version(stack.jax) == Version(version) for stack in matrix.stacks.values()):
@@ -204,7 +204,7 @@ class _Search:
         return attempt
 
     def _check(self, stack: Stack, attempt: Attempt) -> Attempt:
-        locks = update.current(self.trials.store.cache, stack, afresh=True)
+        locks = update.current(self.trials.store, stack, afresh=True)
         packages = changes.versions(locks.pins)
         if same := next((each for each in self.attempts if each.packages == packages), None):
             return replace(attempt, packages=packages, failures=same.failures)
@@ -219,7 +219,7 @@ class _Search:
 
     def _lock_all(self, stacks: Sequence[Stack]) -> tuple[dict[str, Locks], dict[str, str]]:
         """The stacks' locks, and the reason for each stack that the index or its own workload rules out."""
-        cache = self.trials.store.cache
+        cache = self.trials.store
         locks: dict[str, Locks] = {}
         unlocked: dict[str, str] = {}
         for stack in sorted(stacks, key=lambda each: len(each.lineage)):

@@ -54,7 +54,7 @@ class _Gap:
 
 
 def bisect(command: Command, good: Operand, bad: Operand) -> Finding:
-    cache, like = command.trials.store.cache, bad.like
+    cache, like = command.trials.store, bad.like
     locks = lock_files.read(cache, like)
     downloads = artifacts.open_downloads(cache, locks.declared)
     ends = []

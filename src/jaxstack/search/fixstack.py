@@ -43,7 +43,7 @@ class StackFix:
 
 
 def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposal | None]:
-    cache, before = trials.store.cache, matrix.path.read_bytes()
+    cache, before = trials.store, matrix.path.read_bytes()
     locks = update.current(cache, stack)
     with quietly():
         start = _check(trials, stack, locks, Repair())
@@ -106,7 +106,7 @@ def _find_other_jax(trials: Trials, index: Index, stack: Stack, failures: Sequen
         assert draft
         try:
             with quietly():
-                locks = update.current(trials.store.cache, draft, afresh=True)
+                locks = update.current(trials.store, draft, afresh=True)
                 passes = not _check(trials, draft, locks, Repair(), failures).failures
         except JaxstackError:
             passes = False

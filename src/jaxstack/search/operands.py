@@ -85,12 +85,12 @@ def read_reference(store: Store, reference: str, like: Stack, built: Iterable[Im
     """The image is pulled, unless it is one of those `built` here."""
     if not (names.REFERENCE.fullmatch(reference) and names.host_of(reference)) or reference.endswith(".txt"):
         raise InputError(f"{reference}: no such lock file. A published image is named HOST/REPOSITORY:TAG.")
-    digest = pulled.resolve(store.cache, reference)
-    image = next((each for each in built if each.digest == digest), None) or pulled.image(
+    digest = pulled.resolve(reference)
+    image = next((each for each in built if each.digest == digest), None) or pulled.open_image(
         store, f"{reference.partition('@')[0]}@{digest}", str(like.platform)
     )
     manifest = manifest_of(store, image, reference)
-    text = scan.read(store, image.layers, [format.IN_IMAGE]).get(format.IN_IMAGE, b"")
+    text = scan.read(image.layers, [format.IN_IMAGE]).get(format.IN_IMAGE, b"")
     locked = format.parse(text.decode(), reference).pins
     pins = format.by_name(
         locked[name] if name in locked and locked[name].origin else Pin(name, version)
@@ -101,14 +101,14 @@ def read_reference(store: Store, reference: str, like: Stack, built: Iterable[Im
 
 
 def manifest_of(store: Store, image: Image, name: str) -> dict[str, Any]:
-    if not (found := scan.read(store, image.layers, [MANIFEST])):
+    if not (found := scan.read(image.layers, [MANIFEST])):
         raise InputError(f"{name} has no /{MANIFEST}, so jaxstack did not build it. Give its `pip freeze`.")
     return dict(json.loads(found[MANIFEST]))
 
 
 def build_image(trials: Trials, operand: Operand) -> Image:
     """The image of a lock file."""
-    cache = trials.store.cache
+    cache = trials.store
     index = artifacts.open_downloads(cache, lock_files.read(cache, operand.like).declared).index
     progress.say(f"{operand.name}: building with the settings of {operand.like.name}")
     with quietly():

@@ -29,11 +29,11 @@ class Trials:
         """An image with the settings of `like` and exactly these packages."""
         locks = None
         for stack in like.lineage:
-            stored = lock_files.read(self.store.cache, stack, locks)
+            stored = lock_files.read(self.store, stack, locks)
             # A parent keeps the names that it had, so that the packages fall into the layers that are cached.
             names = pins if stack is like else stored.pins
             shared = {name: pin for name, pin in pins.items() if name in names}
-            locks = update.refresh(self.store.cache, stack, stored.with_pins(shared, stored.as_of))
+            locks = update.refresh(self.store, stack, stored.with_pins(shared, stored.as_of))
         assert locks
         return self.build(replace(like, jax=pins["jax"].version) if "jax" in pins else like, locks)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from jaxstack.errors import InputError, SourceChangedError
-from jaxstack.oci.store import CHUNK
+from jaxstack.oci.formats import CHUNK
 from jaxstack.oci.tarheader import header
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from jaxstack.cache import Cache, Table, key_of
-from jaxstack.oci.store import CHUNK
+from jaxstack.oci.formats import CHUNK
 from jaxstack.source import kinds
 from jaxstack.source.kinds import Kind
 

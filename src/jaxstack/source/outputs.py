@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxstack.errors import InputError
 from jaxstack.matrix.stack import GENERATED, STAGED
-from jaxstack.oci.model import EPOCH
+from jaxstack.oci.formats import EPOCH
 
 HEAD_BYTES = 64 << 10
 PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")

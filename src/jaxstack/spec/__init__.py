@@ -17,8 +17,9 @@ from jaxstack.lock import system
 from jaxstack.lock.locks import Locks
 from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import BaseChoice
-from jaxstack.oci.model import LAYER_FORMAT
+from jaxstack.oci.formats import LAYER_FORMAT
 from jaxstack.pins.format import Lock, Pin
+from jaxstack.source import copying
 from jaxstack.source.files import File
 from jaxstack.source.packages import LocalPackage
 from jaxstack.spec import contents, own
@@ -128,9 +129,8 @@ def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
     """From the locks as they are, current or not."""
     lock = locks.packages or Lock({})
     device = stack.device
-    versions = {name: lock.pins[name].version for name in device.held if name in lock.pins} | {
-        "jax": stack.jax
-    }
+    versions = {name: lock.pins[name].version for name in device.held if name in lock.pins}
+    versions["jax"] = stack.jax
     facts = {"stack": stack.name, "device": device.name, "python": stack.python, "jaxstack": __version__}
     template = _template(stack)
     path = ("/opt/venv/bin", *device.path)
@@ -143,15 +143,14 @@ def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
     defaults |= dict(device.env)
     if stack.is_on_published:  # The image has them, perhaps with its publisher's additions.
         defaults = {"PATH": f"$PATH:{TOOLS_PATH}"} if stack.tools else {}
+    pinned = locks.system.base_image
     users = contents.select(cache, stack, locks)
     return ImageSpec(
         name=stack.name,
         workload=stack.workload,
         python=stack.python,
         platform=stack.platform,
-        base=BaseChoice(image=locks.system.base_image or stack.base.image)
-        if stack.base.image
-        else stack.base,
+        base=BaseChoice(image=pinned) if stack.base.image and pinned else stack.base,
         apt=stack.apt,
         workload_apt=_further_apt(stack),
         tools=system.tool_names(stack),
@@ -165,7 +164,7 @@ def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
         installed=locks.parent.pins if locks.parent and stack.is_on_published else None,
         path=path,
         env=variables.over(defaults, dict(sorted(stack.env.items()))),
-        workdir=stack.workdir or contents.workdir(stack),
+        workdir=stack.workdir or copying.workdir(stack),
         labels={
             "org.opencontainers.image.title": stack.name,
             "org.opencontainers.image.version": stack.jax,

@@ -11,13 +11,10 @@ from jaxstack.matrix.stack import GENERATED, STAGED
 from jaxstack.pins.format import Lock
 from jaxstack.pins.origins import Git, Local
 from jaxstack.source import copying, packages
-from jaxstack.source.copying import workdir
 from jaxstack.source.files import File
 from jaxstack.source.packages import LocalPackage
 from jaxstack.source.selection import Selector
 from jaxstack.source.walk import Walker
-
-__all__ = ["UserFiles", "context", "select", "unhashed", "workdir"]
 
 
 @dataclass(frozen=True)

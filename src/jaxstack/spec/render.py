@@ -13,7 +13,7 @@ from jaxstack.errors import InputError
 from jaxstack.host import atomic, shipped
 from jaxstack.matrix import Stack, variables
 from jaxstack.matrix.stack import STAGED
-from jaxstack.oci.model import EPOCH
+from jaxstack.oci.formats import EPOCH
 from jaxstack.readers.declared import Declared
 from jaxstack.source import files
 from jaxstack.source.files import File

@@ -22,7 +22,7 @@ def key(spec: ImageSpec) -> str:
 
 def resolve(supply: Supply, name: str, requires: Sequence[str]) -> tuple[list[Pin], bool]:
     """The pins for building the package `name`, and whether they are fixed: the same on any later day."""
-    spec, cache, held = supply.spec, supply.store.cache, _held(supply.spec)
+    spec, cache, held = supply.spec, supply.store, _held(supply.spec)
     record = key_of(requires, spec.python, str(spec.platform), key(spec))
     if text := cache.get(_FIXED, record):
         return list(format.parse(text, "the build tools").pins.values()), True

@@ -30,5 +30,5 @@ def with_built(store: Store, spec: ImageSpec) -> ImageSpec:
         hashes = {wheel.pin.name: wheel.artifact.sha256 for wheel in built}
         return _Wheels(hashes, all(wheel.is_fixed for wheel in built))
 
-    found = store.cache.get_or_make(_WHEELS, spec.digest_without_copied, make, lambda found: found.are_fixed)
+    found = store.get_or_make(_WHEELS, spec.digest_without_copied, make, lambda found: found.are_fixed)
     return replace(spec, built=found.hashes)

@@ -1,4 +1,4 @@
-"""Which wheels share a layer. See docs/architecture.md for the reasons."""
+"""Which wheels share a layer. See docs/reference/architecture.md for the reasons."""
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence

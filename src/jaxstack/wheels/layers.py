@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, progress
-from jaxstack.oci.model import LAYER_FORMAT, Layer
+from jaxstack.oci.formats import LAYER_FORMAT
+from jaxstack.oci.layer import Layer, announce
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.spec import ImageSpec
@@ -72,7 +73,9 @@ def install(store: Store, spec: ImageSpec, base_layers: int) -> Installed:
                 needed.add(absent.sha256)
 
     key = key_of(LAYER_FORMAT, base_layers, spec.digest_without_copied, spec.built)
-    return store.cache.get_or_make(_INSTALLED, key, make, lambda installed: store.has(installed.layers))
+    return store.get_or_make(
+        _INSTALLED, key, make, lambda installed: all(layer.is_readable for layer in installed.layers)
+    )
 
 
 def _install(supply: Supply, base_layers: int) -> Installed:
@@ -102,12 +105,12 @@ def _key(spec: ImageSpec, group: Group) -> str:
 
 def _pack(supply: Supply, groups: Sequence[Group]) -> list[_Packed]:
     store, spec = supply.store, supply.spec
-    stored = {
-        group: store.cache.find(WHEEL_LAYERS, _key(spec, group), lambda packed: store.has([packed.layer]))
+    done = {
+        group: packed
         for group in groups
+        if (packed := store.find(WHEEL_LAYERS, _key(spec, group), lambda packed: packed.layer.is_readable))
     }
-    done = {group: packed for group, packed in stored.items() if packed}
-    store.announce(packed.layer for packed in done.values())
+    announce(packed.layer for packed in done.values())
     if missing := [group for group in groups if group not in done]:
         from jaxstack.base.bytecode import Compilers
         from jaxstack.index import ranges
@@ -116,7 +119,7 @@ def _pack(supply: Supply, groups: Sequence[Group]) -> list[_Packed]:
         label = f"making {len(missing)} of {len(groups)} layers from {len(wheels)} wheels"
         large = sum(wheel.artifact.size >= ranges.LARGE for wheel in wheels)  # These mostly wait their turn.
         with (
-            Compilers(store.cache, spec.python) as compilers,
+            Compilers(store, spec.python) as compilers,
             progress.step(label, sum(wheel.artifact.size for wheel in wheels)) as advance,
             parallel.Pool(len(missing)) as packers,
             parallel.Pool(parallel.CONNECTIONS + large) as fetchers,
@@ -145,8 +148,8 @@ def _make(
         packed = _Packed(
             replace(layer.finish(), key=key), {name: each.contents for name, each in started.items()}
         )
-    store.announce([packed.layer])
-    return store.cache.put(WHEEL_LAYERS, key, packed)
+    announce([packed.layer])
+    return store.put(WHEEL_LAYERS, key, packed)
 
 
 def _refuse_clashes(packed: Iterable[_Packed]) -> None:

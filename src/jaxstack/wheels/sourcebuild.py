@@ -17,7 +17,7 @@ from jaxstack.base import bases
 from jaxstack.cache import Table, key_of
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import parallel, platforms, process, progress, shipped
-from jaxstack.oci.model import EPOCH
+from jaxstack.oci.formats import EPOCH
 from jaxstack.pins.artifacts import Artifact
 from jaxstack.pins.format import Pin
 from jaxstack.pins.origins import Git, Local, subdirectory

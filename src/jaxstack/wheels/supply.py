@@ -55,7 +55,7 @@ class Supply:
     def __init__(self, store: Store, spec: ImageSpec, needed: Collection[str] | None = None) -> None:
         """With `needed`, only the built wheels that have those hashes are sure to have a file."""
         self.store, self.spec, self._needed = store, spec, needed
-        self.downloads = Downloads(store.cache, spec.sources, spec.python, spec.platform)
+        self.downloads = Downloads(store, spec.sources, spec.python, spec.platform)
 
     def published(self, pin: Pin) -> Artifact | None:
         """The pin's wheel or source archive. A git commit or a local path has none."""

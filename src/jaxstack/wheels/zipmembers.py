@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 
 from jaxstack.oci.deflate import WRONG_SIZES
-from jaxstack.oci.store import CHUNK
+from jaxstack.oci.formats import CHUNK
 from jaxstack.oci.streams import Deflated
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

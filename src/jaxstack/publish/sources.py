@@ -7,18 +7,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from jaxstack.cache import Table
 from jaxstack.cache.records import Text
 from jaxstack.host import parallel
-from jaxstack.oci.model import Image, digest_of
+from jaxstack.oci.formats import digest_of
+from jaxstack.oci.model import Image
 from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Repository
+from jaxstack.oci.store import Store
 from jaxstack.publish import marks, packs, tags
 
 T = TypeVar("T")
 _MOST_ATTACHMENTS = 4
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError, EOFError, OSError, zlib.error
+_IDENTIFY = itemgetter("digest", "diff_id", "size", "media_type")
 
 
 @dataclass
@@ -33,19 +38,21 @@ class Source:
     descriptors: Sequence[dict[str, Any]]
     _packs: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def record(self, table: Table[T], key: str) -> T | None:
+    def read_record(self, store: Store, table: Table[T], key: str) -> T | None:
         """The record, if it matches the image and the registry still has its layers."""
         name = f"{table.name}/{key}"
         with _skipping_nonsense():
             for descriptor in self.descriptors:
                 text = packs.may_hold(descriptor, name) and self._pack(descriptor["digest"]).get(name)
-                if text and (record := table.decode(text.encode())) is not None:
+                if text and (record := store.decode(table, text.encode())) is not None:
                     return record if self._matches_image(table, key, record, text) else None
         return None
 
     def _matches_image(self, table: Table[T], key: str, record: T, text: str) -> bool:
         if blobs := set(table.blobs(record)):
-            named = set(_layers_in(json.loads(text)))
+            objects: list[dict[str, Any]] = []
+            json.loads(text, object_hook=objects.append)
+            named = {_IDENTIFY(each) for each in objects if "diff_id" in each}
             if not (named <= self._layers and blobs <= {layer[0] for layer in self._layers}):
                 return False
         product = table.product(record) if table.product else None
@@ -64,10 +71,8 @@ class Source:
     @cached_property
     def _layers(self) -> set[tuple[str, str, int, str]]:
         """Those of the image's layers that no cleanup policy has deleted."""
-        layers, diff_ids = (
-            json.loads(self.manifest)["layers"],
-            json.loads(self._image.config)["rootfs"]["diff_ids"],
-        )
+        layers = json.loads(self.manifest)["layers"]
+        diff_ids = json.loads(self._image.config)["rootfs"]["diff_ids"]
         with parallel.Pool(parallel.CONNECTIONS) as pool:
             present = pool.each(self.repository.has_blob, [layer["digest"] for layer in layers])
         return {
@@ -77,8 +82,8 @@ class Source:
         }
 
 
-def sources(repository: Repository, tag: str) -> list[Source]:
-    """None for an image that has lost its attachments, or that jaxstack did not publish."""
+def read(repository: Repository, tag: str) -> list[Source]:
+    """Empty for an image that has lost its attachments, or that jaxstack did not publish."""
     found: list[Source] = []
     with _skipping_nonsense():
         if not (manifest := repository.manifest(tag)):
@@ -93,7 +98,7 @@ def sources(repository: Repository, tag: str) -> list[Source]:
     return found
 
 
-def likeliest(all_tags: Sequence[str], stack: str) -> list[str]:
+def rank_tags(all_tags: Sequence[str], stack: str) -> list[str]:
     """The tags worth searching for a stack's parts, best first. There are few, however many exist."""
     revs = tags.revs(all_tags)
     own = [tags.rev(stack, number) for number in revs.get(stack, ())]
@@ -109,31 +114,12 @@ def likeliest(all_tags: Sequence[str], stack: str) -> list[str]:
     return [*own[:1], *experiments[:4], *others[:12], *own[1:4], *named[:4]]
 
 
-def _layers_in(value: object) -> Iterator[tuple[str, str, int, str]]:
-    """The Layer values anywhere in a record's JSON."""
-    if isinstance(value, dict) and "diff_id" in value:
-        yield value["digest"], value["diff_id"], value["size"], value["media_type"]
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            if not isinstance(each, str):
-                yield from _layers_in(each)
-
-
 @contextmanager
 def _skipping_nonsense() -> Iterator[None]:
     """Anyone who can push can have written these documents. One that is malformed or damaged is skipped."""
     try:
         yield
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-        EOFError,
-        OSError,
-        zlib.error,
-    ):
+    except _MALFORMED:
         pass
     except RegistryError as error:
         if error.cause is not Cause.OTHER:

@@ -13,6 +13,7 @@ from jaxstack.cache import key_of
 from jaxstack.engines import filelayers
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
+from jaxstack.oci.tarheader import normalize
 from jaxstack.source.files import File
 
 _SYSTEM = re.compile(r"(bin|boot|dev|etc|home|lib\w*|opt|proc|root|run|sbin|sys|tmp|usr(?!/src/)|var)(/|$)")
@@ -55,7 +56,9 @@ def can_hide_files(image: Image) -> bool:
     return any(map(filelayers.is_copied, image.layers))
 
 
-def watched(store: Store, image: Image, copied: Sequence[File], preferred: str | None) -> list[str] | None:
+def find_watched(
+    store: Store, image: Image, copied: Sequence[File], preferred: str | None
+) -> list[str] | None:
     """The paths outside the system that the image points to. None if the image could not tell."""
     from jaxstack import runtime
 
@@ -68,13 +71,11 @@ def watched(store: Store, image: Image, copied: Sequence[File], preferred: str |
     paths += [path for link, target in links.items() if link not in own for path in (link, target)]
     for name, value in image.env.items():
         texts.append(value)
-        if value and name.endswith(
-            ("PATH", "PRELOAD")
-        ):  # An empty or relative entry means the working folder.
+        # An empty or relative entry means the working folder.
+        if value and name.endswith(("PATH", "PRELOAD")):
             paths += value.split(":")
     paths += [path for text in texts for path in _ABSOLUTE.findall(text)]
-    folder = image.settings.get("WorkingDir") or "/"
-    relative = {_normal(posixpath.join(folder, path)) for path in paths}
+    relative = {normalize(posixpath.join(image.workdir, path)) for path in paths}
     return sorted(path for path in relative if not _SYSTEM.match(path))
 
 
@@ -82,7 +83,7 @@ def _seen(copied: Sequence[File], watched: Iterable[str]) -> list[File]:
     """A watched path counts as a prefix of names, as it may have been cut at a space."""
     starts = set(watched)
     links = {
-        file.path: _normal(posixpath.join("/", file.path, "..", file.link)) for file in copied if file.link
+        file.path: normalize(posixpath.join("/", file.path, "..", file.link)) for file in copied if file.link
     }
     while followed := [
         path
@@ -93,7 +94,3 @@ def _seen(copied: Sequence[File], watched: Iterable[str]) -> list[File]:
         starts |= {*followed, *(links.pop(path) for path in followed)}
     prefixes = tuple(starts)
     return [file for file in copied if file.path.startswith(prefixes) or _SYSTEM.match(file.path)]
-
-
-def _normal(path: str) -> str:
-    return posixpath.normpath(path).lstrip("/")
