@@ -23,7 +23,7 @@ from benchmarks import buildkit
 from jaxstack import conda
 from jaxstack.base import bases
 from jaxstack.engines import direct
-from jaxstack.engines.docker import context_wheels
+from jaxstack.engines.docker import fetch_wheels
 from jaxstack.oci.model import Image
 from jaxstack.oci.registry import Repository
 from jaxstack.oci.upload import Uploader
@@ -130,8 +130,8 @@ class Bench:
         self.repository = f"{running.enter_context(services.registry(top / 'registry'))}/bench"
         self.starter = Folder(top / "starter", cache_folder)
         self.starter.run("init")
-        self.crane = conda.tool(self.starter.open().store, "crane")
-        self.python = conda.tool(self.starter.open().store, "python3.12")
+        self.crane = conda.fetch_tool(self.starter.open().store, "crane")
+        self.python = conda.fetch_tool(self.starter.open().store, "python3.12")
         self.project, self.subject = cache(self._project), cache(self._subject)
 
     @cached_property
@@ -169,13 +169,13 @@ class Bench:
         project = folder.open()
         built = project.built(project.matrix.one(stack))
         base, wheels = (
-            bases.cached(project.store, built.spec),
+            bases.read_cached(project.store, built.spec),
             Path(tempfile.mkdtemp(dir=self.top)) / "wheels",
         )
         index = self._running.enter_context(closing(Index(wheels, forward=True)))
         index.fault = _send_file
         with mock.patch.dict(os.environ, folder.env, clear=True):
-            files = list(context_wheels(Supply(project.store, folder.open().spec(stack))))
+            files = list(fetch_wheels(Supply(project.store, folder.open().spec(stack))))
         for file in files:
             if not isinstance(file.content, Path):
                 (wheels / file.path).write_bytes(file.content)
@@ -201,8 +201,8 @@ class Bench:
         A device's Debian packages stay, as the other ways do not install them.
         """
         project = subject.folder.open()
-        system = direct.system_of(
-            spec := project.spec(subject.stack), bases.cached(project.store, spec), project.store
+        system = direct.add_system(
+            spec := project.spec(subject.stack), bases.read_cached(project.store, spec), project.store
         )
         for kind in ("builds", "installed", "layers", *kinds):
             shutil.rmtree(self.cache / "records" / kind, ignore_errors=True)

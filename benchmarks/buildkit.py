@@ -48,7 +48,7 @@ def daemon(system, top):
         "dockerd",
         *(f"--{each}" for each in (*options, *_NO_NETWORK_CHANGES)),
     ]
-    with (home / "log").open("wb") as log, process.started(command, stdout=log, stderr=log) as child:
+    with (home / "log").open("wb") as log, process.start(command, stdout=log, stderr=log) as child:
         while docker("version", check=False).returncode:
             assert child.poll() is None, (home / "log").read_text()
             time.sleep(0.2)

@@ -70,7 +70,7 @@ def unit_cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unit") / "cache"
     with Cache(folder).in_use(), mock.patch.object(conda, "install", link_python):
         for program in (name for name in conda.SPECS if name.startswith("python")):
-            conda.tool(Cache(folder), program)
+            conda.fetch_tool(Cache(folder), program)
     return folder
 
 
@@ -84,7 +84,7 @@ def project_cache(request):
 @pytest.fixture(scope="session")
 def tool(cache):
     """Gives the path of a program from conda-forge."""
-    return lambda name: conda.tool(Cache(cache), name)
+    return lambda name: conda.fetch_tool(Cache(cache), name)
 
 
 @pytest.fixture

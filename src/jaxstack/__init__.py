@@ -1,4 +1,4 @@
-"""Pinned, tested JAX container images. `jaxstack.load("stacks.yaml")` opens a project: see docs/reference/api.md."""
+"""Pinned, tested JAX container images. `jaxstack.load` opens a project: see docs/reference/api.md."""
 
 from typing import TYPE_CHECKING
 

@@ -15,7 +15,7 @@ WAIVER = "waive: [{check: imports, package: Jax_Triton, why: never imported}]\n"
 
 def judged(folder, *results):
     stack = folder.matrix(TINY, WAIVER).open().stack("jax1.0.0-cpu")
-    report = waivers.applied(stack, Report((*PASSED, *results)))
+    report = waivers.apply(stack, Report((*PASSED, *results)))
     return verdict(stack, report), report.checks[-1]
 
 
@@ -78,4 +78,4 @@ def test_a_required_check_or_a_missing_reason_is_refused(tiny, waiver, message):
 def test_numerics_may_be_waived_but_must_have_run(tiny, status, waiver, outcome):
     stack = tiny.matrix(TINY, f"waive: [{waiver}]").open().stack("jax1.0.0-cpu")
     numerics = [Result("numerics", status, "", ("jaxlib",))] if status else []
-    assert verdict(stack, waivers.applied(stack, Report((*PASSED_IN_0_3, *numerics)))) == outcome
+    assert verdict(stack, waivers.apply(stack, Report((*PASSED_IN_0_3, *numerics)))) == outcome

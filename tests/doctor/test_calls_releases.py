@@ -83,7 +83,7 @@ PAIRS = {
 
 @pytest.fixture(scope="module")
 def install(store, doctor):
-    python = str(conda.tool(Cache(store / "cache"), "python3.12"))
+    python = str(conda.fetch_tool(Cache(store / "cache"), "python3.12"))
     return lambda folder, date, pins: create(folder, doctor, "--exclude-newer", date, *pins, python=python)
 
 

@@ -302,7 +302,7 @@ def test_no_password_leaks(tiny, index, tmp_path):
         "UV_EXTRA_INDEX_URL": tiny.env["PIP_INDEX_URL"] + "/",
     }
     runs = [tiny.matrix(TINY, "packages: [lib]").run("export", CPU, "--tar", tmp_path / "image.tar")]
-    image, _store = tiny.image(CPU), tiny.open().store
+    image = tiny.image(CPU)
     texts = [image.config, *(path.read_bytes() for path in tiny.root.glob("images/*/*"))]
     for layer in image.layers[2:]:
         with layer.open_tar() as archive:

@@ -32,7 +32,7 @@ def pip_compiled(folder, stack, scratch):
     for pin in format.read(scratch / "requirements.txt").pins.values():
         for wheel in (path for sha256 in pin.hashes for path in folder.cache.glob(f"downloads/{sha256}/*")):
             (scratch / wheel.name).symlink_to(wheel)
-    python = conda.tool(Cache(folder.cache), "python3.12")
+    python = conda.fetch_tool(Cache(folder.cache), "python3.12")
     tool = [
         find_uv_bin(),
         "--system-certs",

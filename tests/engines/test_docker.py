@@ -21,7 +21,7 @@ LISTING = r"""cd /; tops="opt/venv opt/jaxstack etc/uv etc/profile.d usr/local/b
 
 def save_base(folder, stack, path, name):
     project = folder.open()
-    base = bases.cached(project.store, project.spec(stack)).image
+    base = bases.read_cached(project.store, project.spec(stack)).image
     with path.open("wb") as file:
         file.writelines(layout.docker_archive(project.store, base, name))
     return base
@@ -123,7 +123,7 @@ def test_export_finds_the_daemon_by_its_context(tiny, docker, tmp_path):
 def test_a_registry_base_is_locked_by_digest_and_serves_both_engines(with_pip, registry, tmp_path):
     with_pip.matrix(TINY).image(CPU)
     base = save_base(with_pip, CPU, tmp_path / "base.tar", "base:1")
-    crane, reference = conda.tool(with_pip.open().store, "crane"), f"{registry}/company/base:1"
+    crane, reference = conda.fetch_tool(with_pip.open().store, "crane"), f"{registry}/company/base:1"
     process.run([crane, "push", tmp_path / "base.tar", reference])
     pinned = f"{reference}@{process.run([crane, 'digest', reference]).strip()}"
     with_pip.write("stacks.yaml", f"{TINY}base: {{image: '{reference}'}}\napt: [hello]\n")

@@ -73,8 +73,8 @@ def spec(tmp_path_factory, cache):
 @pytest.mark.parametrize("compression", GOLDEN)
 def test_the_digest_of_an_image_does_not_move(spec, cache, tmp_path, compression, monkeypatch):
 
-    python = conda.tool(Cache(cache), "python3.12")
-    monkeypatch.setattr(conda, "tool", lambda *_: python)
+    python = conda.fetch_tool(Cache(cache), "python3.12")
+    monkeypatch.setattr(conda, "fetch_tool", lambda *_: python)
     store = Store(tmp_path)
     with new_layer(store, "gzip", "base") as writer:
         writer.add_file("etc/os-release", b"ID=debian\n")

@@ -152,7 +152,7 @@ def test_devices_and_workloads_share_layers_and_one_pin_changes_one(tiny, index,
 def test_any_number_of_wheels_fits_the_layer_limit(base_layers):
     rng = random.Random(base_layers)
     tiers = [{f"t{tier}-{n}": int(rng.lognormvariate(13, 3)) for n in range(700)} for tier in range(3)]
-    groups = [names for tier in tiers for names in grouping.groups(tier, base_layers)]
+    groups = [names for tier in tiers for names in grouping.split(tier, base_layers)]
     assert base_layers + len(groups) + 3 <= 64
     assert sorted(name for names in groups for name in names) == sorted(
         name for tier in tiers for name in tier

@@ -38,7 +38,7 @@ def workload(folder, steps, more=""):
 
 def owners(folder, image):
     """The owner, group and mode that the steps' layers give to each path that remains."""
-    _store, found = folder.open().store, {}
+    found = {}
     for layer in image.layers[-len(STEPS) - 1 :]:
         with layer.open_tar() as content, tarfile.open(fileobj=content, mode="r|") as archive:
             found |= {each.name: (each.uid, each.gid, each.mode & 0o7777) for each in archive}

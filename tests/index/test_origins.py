@@ -320,7 +320,7 @@ def test_a_variables_value_is_used_and_never_stored_or_printed(tiny, indexes, tm
     tiny.env["TOKEN"] = secret
     tiny.write("requirements.txt", f"lib @ {url % wheel.name}")
     runs = [tiny.matrix(TINY, FILE).run("build", "--no-test", STACK), tiny.run("render")]
-    _store, image = tiny.open().store, tiny.open().built(STACK).image
+    image = tiny.open().built(STACK).image
     texts = [path.read_bytes() for path in tiny.root.glob("images/*/*")]
     for layer in image.layers[2:]:
         with layer.open_tar() as archive:

@@ -89,7 +89,7 @@ def test_any_layout_keeps_its_other_values(section, flow, indent, width):
     data = {"jax": {"0.7.0": section}, "python": "3.12"}
     text = yaml.safe_dump(data, default_flow_style=flow, indent=indent, width=width)
     section = yaml.safe_load(text)["jax"]["0.7.0"]
-    assert edit.data_of(PATH, date(add(text.encode()))) == {
+    assert edit.read_data(PATH, date(add(text.encode()))) == {
         "jax": {
             "0.7.0": {**(section or {}), "dates": {"flax": "2026-01-02"}},
             "0.10.0": {"as_of": "2026-05-01"},

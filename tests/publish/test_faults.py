@@ -130,7 +130,7 @@ def test_a_registry_that_keeps_failing_is_given_up(remote, gateway, cache, monke
     monkeypatch.setitem(refusals.WAITS, Cause.TRANSIENT, (0, 0))
     gateway.fault = lambda request: request.reply(520)
     with pytest.raises(RegistryError, match="kept failing"):
-        Repository(remote.name).tags()
+        Repository(remote.name).list_tags()
     assert len(gateway.requests) == 3
 
 

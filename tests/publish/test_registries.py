@@ -124,7 +124,7 @@ def test_no_login_goes_to_a_host_that_the_registry_points_at(repository, bare, g
         if route == "refresh token":
             write_settings(bare, auths={gateway.address: {"identitytoken": "refresh-secret"}})
         with pytest.raises(RegistryError, match=f"from {stranger.url}, which .* gets no login"):
-            Uploader(repository).send(b"blob") if route == "upload" else repository.tags()
+            Uploader(repository).send(b"blob") if route == "upload" else repository.list_tags()
         assert stranger.heard
         for secret in ("uthorization", "refresh-secret", basic("writer", PASSWORD), *gateway.tokens):
             assert secret not in "".join(stranger.heard)
@@ -132,7 +132,7 @@ def test_no_login_goes_to_a_host_that_the_registry_points_at(repository, bare, g
         bare.log_in()
         gateway.tokens.clear()
         stranger.heard.clear()
-        assert repository.tags() == stranger.heard == []
+        assert repository.list_tags() == stranger.heard == []
 
 
 def test_the_registrys_own_host_without_tls_is_another_origin():
@@ -145,7 +145,7 @@ def test_a_token_service_without_tls_is_not_used_for_a_registry_that_has_it(repo
     with closing(Stranger()) as stranger:
         gateway.realm = f"{stranger.url}/token"
         with pytest.raises(RegistryError, match="no token service that has TLS"):
-            repository.tags()
+            repository.list_tags()
         assert stranger.heard == []
 
 
@@ -153,7 +153,7 @@ def test_a_token_service_may_redirect_within_its_host(repository, gateway):
     gateway.token_fault = lambda request: (
         "/moved" not in request.path and request.reply(308, b"", {"Location": "/token/moved"})
     )
-    assert repository.tags() == []
+    assert repository.list_tags() == []
     assert list(gateway.tokens.values()) == ["writer"]
 
 
@@ -225,7 +225,7 @@ def test_a_refusal_names_a_login_that_hides_the_hosts(repository, bare, gateway)
     entries = {bare.name: "old", gateway.address: PASSWORD}
     write_settings(bare, auths={key: {"auth": basic("writer", value)} for key, value in entries.items()})
     with pytest.raises(RegistryError, match=f"with the login stored for {bare.name}"):
-        repository.tags()
+        repository.list_tags()
 
 
 @pytest.mark.parametrize("place", ["HEAD", "GET", "token"])
@@ -244,7 +244,7 @@ def test_a_refusal_gives_the_registrys_own_reason(repository, gateway, place, co
         gateway, "token_fault" if place == "token" else "fault", lambda request: request.reply(403, content)
     )
     with pytest.raises(RegistryError, match=r"the bill is unpaid.*status 403") as caught:
-        Uploader(repository).send(b"blob") if place == "HEAD" else repository.tags()
+        Uploader(repository).send(b"blob") if place == "HEAD" else repository.list_tags()
     assert caught.value.cause is Cause.ROLE
 
 
@@ -253,7 +253,7 @@ def test_a_reason_that_repeats_the_login_does_not_show_it(repository, gateway):
         401, "UNAUTHORIZED", request.headers["Authorization"]
     )
     with pytest.raises(RegistryError, match=r"Basic \*\*\*\*"):
-        repository.tags()
+        repository.list_tags()
 
 
 @pytest.mark.parametrize(
@@ -287,20 +287,20 @@ def test_retry_after_is_honoured(repository, gateway, pauses, place, form):
         headers = {"Date": formatdate(1e9, usegmt=True), "Retry-After": formatdate(1e9 + 40, usegmt=True)}
     left = [429]
     setattr(gateway, place, lambda request: left and request.reply(left.pop(), b"", headers))
-    assert repository.tags() == []
+    assert repository.list_tags() == []
     assert pauses[0] == 40
 
 
 def test_other_requests_wait_as_well_and_an_endless_wait_is_an_error(repository, gateway, pauses):
     left = [1]
     gateway.fault = lambda request: left and request.reply(503, b"", {"Retry-After": left.pop() * 30})
-    repository.tags()
+    repository.list_tags()
     pauses.clear()
     repository.has("tag")
     assert pauses == [pytest.approx(30, abs=10)]
     left.append(1000)
     with pytest.raises(RegistryError, match="asking for a wait of 30000 s"):
-        repository.tags()
+        repository.list_tags()
     assert max(pauses) <= 30
 
 
@@ -375,7 +375,7 @@ def test_a_private_address_in_a_range_is_reached_directly_and_may_lack_tls(
             }.items():
                 monkeypatch.setenv(name, value)
             with pytest.raises(RegistryError, match="status 401"):
-                Repository(f"10.1.2.3:{registry.server_port}/app").tags()
+                Repository(f"10.1.2.3:{registry.server_port}/app").list_tags()
             assert (bool(registry.heard), proxy.heard) == (True, [])
 
 

@@ -105,7 +105,7 @@ def fetched(gateway, digests):
 def lend_base(mine, other):
     """So that a teammate who cannot use the registry need not set Debian up."""
     source, target = mine.open(), other.open()
-    base = bases.cached(source.store, spec := source.spec(APP))
+    base = bases.read_cached(source.store, spec := source.spec(APP))
     for digest in base.image.blobs:
         target.store.blob_path(digest).parent.mkdir(parents=True, exist_ok=True)
         target.store.blob_path(digest).hardlink_to(source.store.blob_path(digest))
@@ -268,7 +268,7 @@ def test_deleting_an_experiment_or_a_named_tag_keeps_the_rev(mine, remote, gatew
         (source,) = sources.read(repository, tag)
         assert source.read_record(mine.open().store, BUILDS, build.spec.digest).image == build.image
         assert named in remote.attached(named)[sbom.MEDIA_TYPE]
-        for each in [*(entry["digest"] for entry in repository.referrers(named)), named]:
+        for each in [*(entry["digest"] for entry in repository.list_referrers(named)), named]:
             assert remote.origin.request("DELETE", f"/v2/{remote.path}/manifests/{each}")[0] == 202
     assert remote.tags() == {REV1: digest, APP: digest}
     assert len(remote.attached(digest)) == 3

@@ -34,7 +34,7 @@ def steps_in(github):
 
 
 def add_workflows(folder):
-    for path, content in ci.github_files(folder).items():
+    for path, content in ci.render_github_files(folder).items():
         atomic.write(folder / path, content)
 
 
@@ -55,7 +55,7 @@ def test_actionlint_finds_nothing_and_can_find_something(tool, tmp_path):
 def test_our_workflows_are_the_generated_ones():
     """Change templates/ci, then run `make workflows`."""
     ours = [path for path in GITHUB.rglob("*.yml") if "jaxstack-" in str(path.relative_to(GITHUB))]
-    assert {path.relative_to(CHECKOUT): path.read_bytes() for path in ours} == ci.own_files()
+    assert {path.relative_to(CHECKOUT): path.read_bytes() for path in ours} == ci.render_own_files()
 
 
 def test_a_users_workflows_fit_their_repository(tool, tmp_path):
@@ -100,9 +100,9 @@ def test_the_workflows_install_jaxstack_from_where_the_user_did(tmp_path, monkey
     atomic.write(tmp_path / "site/jaxstack-1.dist-info/direct_url.json", json.dumps(direct).encode())
     atomic.write(tmp_path / "site/jaxstack-1.dist-info/METADATA", b"Name: jaxstack\nVersion: 1\n")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    assert ci.github_files(tmp_path).get(ci.SOURCE_FILE) == (source and source.encode())
+    assert ci.render_github_files(tmp_path).get(ci.SOURCE_FILE) == (source and source.encode())
     atomic.write(tmp_path / ci.SOURCE_FILE, b"the user's own")
-    assert ci.SOURCE_FILE not in ci.github_files(tmp_path)
+    assert ci.SOURCE_FILE not in ci.render_github_files(tmp_path)
 
 
 def test_actions_are_pinned_and_no_expression_is_pasted_into_a_command():

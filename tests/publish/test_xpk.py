@@ -85,12 +85,12 @@ def test_the_command_names_the_rev_of_todays_inputs_by_digest(app, remote):
 )
 def test_arguments_that_do_not_fit_the_stack_are_refused(stacks, stack, arguments, message):
     with pytest.raises(InputError, match=message):
-        command.workload(stacks[f"jax0.7.0-{stack}"], [*PLACE, "--command", "true", *arguments], ANY)
+        command.make_workload(stacks[f"jax0.7.0-{stack}"], [*PLACE, "--command", "true", *arguments], ANY)
 
 
 def test_an_unknown_type_passes_with_a_warning(stacks):
     with progress.reporting(reporter := mock.Mock()):
-        planned = command.workload(
+        planned = command.make_workload(
             stacks["jax0.7.0-tpu"], [*PLACE, "--command=true", "--device-type=new-8"], ANY
         )
     assert "cannot match" in reporter.say.call_args.args[0]
@@ -107,7 +107,7 @@ def test_an_unknown_type_passes_with_a_warning(stacks):
 def test_xpk_makes_a_pathways_job_whose_servers_match_the_stacks_jax(stacks, xpk, tmp_path, own, server):
     arguments = [*PLACE, "--command", "true", "--device-type", "v5p-16", "--use-pathways", *own]
     contents = command.Contents(has_pathwaysutils=lambda: True)
-    line = command.workload(stacks["jax0.7.0-cpu"], arguments, contents).line("registry.test/a@sha256:0")
+    line = command.make_workload(stacks["jax0.7.0-cpu"], arguments, contents).line("registry.test/a@sha256:0")
     assert line[-1].endswith("'jax-doctor --quick' true")
     images = set(re.findall(r'"image": "(.*?)"', json.dumps(pods.dry_run(xpk, shlex.join(line), tmp_path))))
     assert {image.removeprefix("us-docker.pkg.dev/cloud-tpu-v2-images/") for image in images} == {
@@ -176,7 +176,7 @@ def test_every_type_that_xpk_knows_has_its_kind(xpk):
     ],
 )
 def test_any_quoting_passes_through_xpk_and_kubernetes(stacks, xpk, tmp_path, stack, device):
-    planned = command.workload(
+    planned = command.make_workload(
         stacks[f"jax0.7.0-{stack}"], [*PLACE, device, "--command", AWKWARD], ANY, preflight=False
     )
     _, line, env = pods.pod(pods.dry_run(xpk, shlex.join(planned.line("registry.test/a@sha256:0")), tmp_path))

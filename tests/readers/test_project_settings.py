@@ -333,7 +333,7 @@ def test_a_variable_stays_in_an_ssh_url(monkeypatch, reference):
     monkeypatch.setenv("TEAM", "made-up-team")
     written = "git+ssh://git@host/${TEAM}/lib"
     printed = f"git+ssh://git@host/made-up-team/lib@{'a' * 40}"
-    assert urls.as_written(printed, [written + reference]) == f"{written}@{'a' * 40}"
+    assert urls.restore_variables(printed, [written + reference]) == f"{written}@{'a' * 40}"
 
 
 @pytest.mark.integration

@@ -27,8 +27,8 @@ def image(*sizes):
 
 
 def test_a_download_counts_missing_blobs_or_all_above_the_first_difference():
-    assert diff.download(image(1000, 200, 30), image(1000, 400, 30, 5)) == diff.Download(405, 2, 435)
-    assert diff.download(image(1000, 200), image(1000)) == diff.Download(0, 0, 0)
+    assert diff.measure_download(image(1000, 200, 30), image(1000, 400, 30, 5)) == diff.Download(405, 2, 435)
+    assert diff.measure_download(image(1000, 200), image(1000)) == diff.Download(0, 0, 0)
 
 
 def test_lock_files_compare_with_no_matrix_and_no_index(tiny, index):

@@ -39,7 +39,8 @@ PROBE = """<iframe src="report.html" width="1280" height="900" onload="
 def checked(tiny, index, held_cache, monkeypatch):
     """Three images, with one report of each kind, and a stack that is not locked."""
 
-    def run(store, image, device, *_):
+    def run(store, build, *_):
+        device = build.stack.device
         return Report(
             tuple(Result(name, STATUSES[device.name], ODD, (ODD,), ODD) for name in device.required_checks)
         )

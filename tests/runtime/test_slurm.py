@@ -25,7 +25,7 @@ ODD = 'a "b" $HOME `id`'
 @pytest.fixture
 def apptainer(cache, tmp_path):
     """Runs the real Apptainer as an ordinary user, with loopback only."""
-    program = conda.tool(Cache(cache), "apptainer")
+    program = conda.fetch_tool(Cache(cache), "apptainer")
     (tmp_path / "passwd").write_text(f"someone:x:1234:1234::{tmp_path}:/bin/sh\n")
     (tmp_path / "group").write_text("someone:x:1234:\n")
     accounts = [part for name in ("passwd", "group") for part in ("--bind", tmp_path / name, f"/etc/{name}")]
@@ -75,7 +75,7 @@ def test_the_sqsh_has_enroots_files_and_the_same_bytes_each_time(tiny, cache, tm
         tiny.run("export", STACK, "--sqsh", tmp_path / name)
     assert (tmp_path / "a.sqsh").read_bytes() == (tmp_path / "b.sqsh").read_bytes()
     outputs.refuse_foreign(tmp_path / "a.sqsh")
-    unsquashfs = conda.tool(Cache(cache), "mksquashfs").with_name("unsquashfs")
+    unsquashfs = conda.fetch_tool(Cache(cache), "mksquashfs").with_name("unsquashfs")
     subprocess.run([unsquashfs, "-quiet", "-dest", tmp_path / "root", tmp_path / "a.sqsh"], check=True)
     sandbox = ["bwrap", "--bind", tmp_path / "root", "/", "--clearenv", "/bin/sh", "-c"]
     script = "set -a; . /etc/environment; exec sh /etc/rc sh -c 'echo $A $PWD; python -c \"import jax\"'"
@@ -87,8 +87,8 @@ def test_pyxis_can_skip_the_entrypoint(cache, tmp_path):
     store = Store(cache)
     image = Image.empty("amd64").with_layers([layer(store, ("app/a", b""), ("etc/rc.local", b"exit 0"))])
     image = image.with_settings({}, WorkingDir="/app", Entrypoint=["echo", "entered"], Cmd=["by default"])
-    squashed.sqsh(store, image, tmp_path / "a.sqsh")
-    unsquashfs = conda.tool(store, "mksquashfs").with_name("unsquashfs")
+    squashed.write_sqsh(store, image, tmp_path / "a.sqsh")
+    unsquashfs = conda.fetch_tool(store, "mksquashfs").with_name("unsquashfs")
     subprocess.run(
         [unsquashfs, "-quiet", "-dest", root := tmp_path / "root", tmp_path / "a.sqsh"], check=True
     )

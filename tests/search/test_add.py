@@ -20,11 +20,11 @@ MATRIX = """\
 WORKS, BREAKS = {"newlib.py": ""}, {"newlib.py": "raise ImportError('gone from jax')"}
 
 
-def importing(store, image, device, own, preferred, options):
+def importing(store, build, own, options):
     """In place of the checks, which stand-ins for jax cannot pass: does the library import in the image?"""
-    outcome = runtime.run(store, image, runtime.Job(["python", "-c", "import newlib"]))
+    outcome = runtime.run(store, build.image, runtime.Job(["python", "-c", "import newlib"]))
     result = Result("imports", "fail" if outcome.status else "pass", outcome.stderr, ("newlib",))
-    return Report((*(Result(name, "pass", "") for name in device.required_checks), result))
+    return Report((*(Result(name, "pass", "") for name in build.stack.device.required_checks), result))
 
 
 @pytest.fixture

@@ -25,14 +25,14 @@ WORKLOAD = (
 WORKS, BREAKS = {"newlib.py": ""}, {"newlib.py": "raise ImportError('gone from jax')"}
 
 
-def importing(store, image, device, own, preferred, options):
+def importing(store, build, own, options):
     """In place of the checks, which stand-ins for jax cannot pass."""
-    outcome = runtime.run(store, image, runtime.Job(["python", "-c", "import newlib"]))
+    outcome = runtime.run(store, build.image, runtime.Job(["python", "-c", "import newlib"]))
     missing = ("helper",) if "'helper'" in outcome.stderr else ()
     surplus = ("rival",) if "clashes with rival" in outcome.stderr else ()
     status = "fail" if outcome.status else "pass"
     result = Result("imports", status, outcome.stderr, ("newlib",), missing=missing, surplus=surplus)
-    return Report((*(Result(name, "pass", "") for name in device.required_checks), result))
+    return Report((*(Result(name, "pass", "") for name in build.stack.device.required_checks), result))
 
 
 @pytest.fixture

@@ -182,8 +182,8 @@ def test_the_sets_of_a_bisect_have_the_stacks_device(tiny, index, project, has_l
     good = tiny.matrix(TINY, WORKLOAD % "packages: [.], overrides: [lib==1]").lock(STACK)[0]
     tiny.matrix(TINY, WORKLOAD % "packages: [.]").lock(STACK, upgrade=True)
     with (opened := project()).working():
-        stored = locks.read(opened.cache, stack := opened.stack(STACK))
-        downloads = artifacts.open_downloads(opened.cache, stored.declared)
+        stored = locks.read(opened.store, stack := opened.stack(STACK))
+        downloads = artifacts.open_downloads(opened.store, stored.declared)
         ends = between.Point(good, "2025-01-01"), between.Point(bad, "2025-06-01")
         span = between.Span(downloads, between.frame(downloads, stack, stored, good, bad), *ends)
         middle = span.at("1.0.0", "2025-02-01").pins
@@ -208,8 +208,10 @@ def test_add_holds_back_one_culprit_after_another(tiny, index, project, monkeypa
     index.add_jax("2.0.0", day="2025-03-01")
     passing = suite.run().checks
 
-    def blame_the_first_new_one(store, image, *_):
-        listing = runtime.run(store, image, runtime.Job(["sh", "-c", "ls /opt/venv/lib/*/site-packages"]))
+    def blame_the_first_new_one(store, build, *_):
+        listing = runtime.run(
+            store, build.image, runtime.Job(["sh", "-c", "ls /opt/venv/lib/*/site-packages"])
+        )
         new = [name for name in ("lib", "other") if f"{name}-2.dist-info" in listing.stdout]
         return Report((*passing, Result("imports", "fail" if new else "pass", "", tuple(new[:1]))))
 

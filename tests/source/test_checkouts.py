@@ -20,7 +20,7 @@ def stack_of(folder, entries):
 
 def copied(folder, entries):
     """Each file's text, or `-> TARGET`, by its path in the image."""
-    files = copying.copied(Cache(folder.cache), stack_of(folder, entries)).files
+    files = copying.select_files(Cache(folder.cache), stack_of(folder, entries)).files
     return {file.path: f"-> {file.link}" if file.link else b"".join(file.chunks()).decode() for file in files}
 
 
@@ -92,14 +92,14 @@ def test_an_lfs_pointer_stops_the_copy(tiny, source):
 def test_a_clean_work_tree_gives_the_files_of_a_clone(tiny):
     tiny.write("run.sh", "").chmod(0o755)
     committed(tiny, "src/a.py")
-    before = copying.copied(Cache(tiny.cache), stack_of(tiny, "{.: /app}"))
+    before = copying.select_files(Cache(tiny.cache), stack_of(tiny, "{.: /app}"))
     for name in ("checkpoints/old", "src/empty"):
         (tiny.root / name).mkdir(parents=True)
     tiny.write("logs/a.log", "")
     tiny.git("config", "core.fileMode", "false")
     (tiny.root / "run.sh").chmod(0o644)
     (tiny.root / "src/a.py").chmod(0o755)
-    after = copying.copied(Cache(tiny.cache), stack_of(tiny, "{.: /app}"))
+    after = copying.select_files(Cache(tiny.cache), stack_of(tiny, "{.: /app}"))
     assert (tiny.git("status", "--porcelain"), after.files) == ("", before.files)
     assert str(tiny.root / "src/empty") in after.left_out
 

@@ -22,7 +22,7 @@ def copied(folder, entries, *names):
     for name in names:
         folder.write(name, "text")
     stack = folder.matrix(TINY, WORKLOAD % f"copy: {entries}").open().stack(STACK)
-    return sorted(file.path for file in copying.copied(Cache(folder.cache), stack).files)
+    return sorted(file.path for file in copying.select_files(Cache(folder.cache), stack).files)
 
 
 @pytest.mark.parametrize("repository", [True, False])

@@ -3,7 +3,7 @@
 import io
 import tarfile
 
-from jaxstack.oci.writer import layer_from_tar
+from jaxstack.oci.writer import compress_tar
 
 
 def layer(store, *entries):
@@ -19,4 +19,4 @@ def layer(store, *entries):
                 info.size = len(rest[0])
             archive.addfile(info, io.BytesIO(rest[0]))
     buffer.seek(0)
-    return layer_from_tar(store, "gzip", buffer)
+    return compress_tar(store, "gzip", buffer)

@@ -92,7 +92,7 @@ class Folder:
         self.run("build", "--no-test", stack)
         project = self.open()
         spec = project.built(stack).spec
-        base = bases.cached(project.store, spec)
+        base = bases.read_cached(project.store, spec)
         target = Cache(folder)
         for layer in base.image.layers:
             Store(target.root).blob_path(layer.digest).parent.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ def free_port():
 
 @contextmanager
 def _serving(command, family, address, log):
-    with log.open("wb") as output, process.started(command, stdout=output, stderr=output) as child:
+    with log.open("wb") as output, process.start(command, stdout=output, stderr=output) as child:
         for _ in range(1200):
             with socket.socket(family) as probe:
                 if probe.connect_ex(address) == 0:

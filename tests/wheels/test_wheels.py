@@ -123,7 +123,8 @@ def installed_by_pip(tmp_path_factory, cache):
     folder = tmp_path_factory.mktemp("pip")
     paths = [random_wheel(folder, seed) for seed in range(60)]
     subprocess.run(
-        [conda.tool(Cache(cache), "python3.12"), "-m", "venv", "--without-pip", folder / "venv"], check=True
+        [conda.fetch_tool(Cache(cache), "python3.12"), "-m", "venv", "--without-pip", folder / "venv"],
+        check=True,
     )
     before = tree(folder / "venv")
     pip = [sys.executable, "-m", "pip", "--isolated", "--python", folder / "venv/bin/python", "install", "-q"]

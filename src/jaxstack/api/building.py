@@ -18,7 +18,7 @@ from jaxstack.oci.layer import announce
 from jaxstack.oci.store import Store
 from jaxstack.publish.team import TeamStore
 from jaxstack.spec import ImageSpec, render
-from jaxstack.wheels.built import with_built
+from jaxstack.wheels.built import build_wheels
 
 T = TypeVar("T")
 _MOST_RESTARTS = {CorruptCacheError: 64, SourceChangedError: 2}
@@ -55,9 +55,9 @@ def lock_and_build(
 def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None, since: float = 0) -> Build:
     """The spec's image, from the cache if it is there. A base made before `since` is made again."""
     wanted = _choose_engine(spec, engine)
-    earlier = None if since else builds.recorded(store, stack, spec)
+    earlier = None if since else builds.read_record(store, stack, spec)
     if earlier and is_whole(store, earlier) and (engine is None or earlier.engine == wanted):
-        spec = with_built(store, spec)
+        spec = build_wheels(store, spec)
         if spec.inputs == earlier.inputs:
             progress.say(f"{stack.name}: up to date ({earlier.engine} engine)")
             return earlier
@@ -66,12 +66,12 @@ def build(store: Store, stack: Stack, spec: ImageSpec, engine: str | None = None
     with tracing() as trace:
         base = _obtain_base(store, spec, since)
         announce(base.image.layers)
-        spec = with_built(store, spec)
+        spec = build_wheels(store, spec)
         if wanted == "direct":
             from jaxstack.engines import direct
 
             image = direct.build(spec, base, store)
-        elif found := builds.published(store, spec, base.image.digest, wanted):
+        elif found := builds.find_image(store, spec, base.image.digest, wanted):
             image = found
         else:
             from jaxstack.engines import docker
@@ -89,23 +89,23 @@ def _choose_engine(spec: ImageSpec, engine: str | None) -> str:
 
 
 def _obtain_base(store: Store, spec: ImageSpec, since: float) -> Base:
-    if not since and (base := bases.found(store, spec)):
+    if not since and (base := bases.find(store, spec)):
         return base
     with parallel.Pool(1) as meanwhile:
         if spec.base.debian and not since:
             from jaxstack.wheels import layers
 
             # Setting Debian up leaves the network and a core idle. An error here recurs in the engine.
-            meanwhile.submit(lambda: layers.install(store, with_built(store, spec), bases.DEBIAN_LAYERS))
+            meanwhile.submit(lambda: layers.install(store, build_wheels(store, spec), bases.DEBIAN_LAYERS))
         base = bases.get(store, spec, since)
     if since:
-        bases.with_packages(store, base, spec.workload_apt, since)
+        bases.add_packages(store, base, spec.workload_apt, since)
     return base
 
 
 def is_whole(store: Store, build: Build) -> bool:
     """Whether the cache has all of the build's layers, and its base is still the current one."""
-    base = bases.cached(store, build.spec)
+    base = bases.read_cached(store, build.spec)
     return base is not None and base.image.digest == build.base and build.image.is_readable
 
 

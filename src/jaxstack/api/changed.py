@@ -13,11 +13,11 @@ from jaxstack.host import process, progress, shipped
 from jaxstack.matrix import Stack
 
 
-def to_build(project: Project, since: str | None) -> list[Stack]:
+def list_to_build(project: Project, since: str | None) -> list[Stack]:
     """The stacks that differ from the commit `since`, or all of them, less those that await a first lock."""
     stacks = []
     with project.working():
-        for stack in _changed(project, since) if since else project.matrix.select([]):
+        for stack in _list_changed(project, since) if since else project.matrix.select([]):
             if project.awaits_first_use(stack):
                 progress.say(f"{stack.name}: left out until it is locked")
             else:
@@ -25,28 +25,27 @@ def to_build(project: Project, since: str | None) -> list[Stack]:
     return stacks
 
 
-def _changed(project: Project, reference: str) -> list[Stack]:
+def _list_changed(project: Project, reference: str) -> list[Stack]:
     """Compares what each stack is made of, so a comment touches none. When in doubt, a stack has changed."""
     stacks = list(project.matrix.stacks.values())
     with project.store.scratch() as scratch:
-        if not (earlier := _project_at(project, reference, scratch)):
+        if not (earlier := _load_project_at(project, reference, scratch)):
             return stacks
         return [
             stack
             for stack in stacks
-            if (now := _makings(project, stack.name)) is None or now != _makings(earlier, stack.name)
+            if (now := _list_inputs(project, stack.name)) is None or now != _list_inputs(earlier, stack.name)
         ]
 
 
-def _project_at(project: Project, reference: str, scratch: Path) -> Project | None:
+def _load_project_at(project: Project, reference: str, scratch: Path) -> Project | None:
     path = project.matrix.path.resolve()
     try:
         top = Path(process.run(["git", "rev-parse", "--show-toplevel"], cwd=path.parent).removesuffix("\n"))
     except process.ToolError as error:
         raise InputError(f"--since needs {path} to lie in a git work tree: {error.output.strip()}") from None
-    if process.capture(
-        ["git", "cat-file", "-e", "--end-of-options", f"{reference}^{{tree}}"], cwd=top
-    ).status:
+    tree = f"{reference}^{{tree}}"
+    if process.capture(["git", "cat-file", "-e", "--end-of-options", tree], cwd=top).status:
         # GitHub names forty zeros for a first push, and a commit that is gone for a forced one.
         if not re.fullmatch("[0-9a-f]{40}", reference):
             raise InputError(f"--since {reference}: git knows no such commit. Is it fetched?")
@@ -79,7 +78,7 @@ def _check_out(top: Path, reference: str, folder: Path, index: Path) -> None:
                 _check_out(top / path, commit, folder / path, index)
 
 
-def _makings(project: Project, name: str) -> list[object] | None:
+def _list_inputs(project: Project, name: str) -> list[object] | None:
     if not (stack := project.matrix.stacks.get(name)):
         return None
     # For an earlier commit, only the Dockerfile shows which release of jaxstack it used.

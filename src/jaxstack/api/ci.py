@@ -17,16 +17,15 @@ SOURCE_FILE = Path(".github/jaxstack-source.txt")
 """Says what pip installs jaxstack from. A repository variable would not reach a fork's pull request."""
 
 
-def github_files(project_folder: Path) -> dict[Path, bytes]:
+def render_github_files(project_folder: Path) -> dict[Path, bytes]:
     """Workflows by their path from the folder. They go to its repository's top, which may be above it."""
     inside = _git(project_folder, "rev-parse", "--show-prefix")
     if re.search(r": | #|\$\{\{|\n", inside):
         raise InputError(f"a workflow cannot name the folder {inside!r}. Rename it.")
-    default_branch = _git(project_folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
     top = Path(_git(project_folder, "rev-parse", "--show-cdup"))
-    files = _rendered(
+    files = _render(
         jaxstack=shlex.join(["jaxstack", "--file", f"{inside}stacks.yaml"]) if inside else "jaxstack",
-        branches=[default_branch.removeprefix("origin/")] if default_branch else _likely(project_folder),
+        branches=_list_branches(project_folder),
         own=False,
     )
     if not (project_folder / top / SOURCE_FILE).exists() and (source := _find_source()):
@@ -34,9 +33,9 @@ def github_files(project_folder: Path) -> dict[Path, bytes]:
     return {top / path: content for path, content in files.items()}
 
 
-def own_files() -> dict[Path, bytes]:
+def render_own_files() -> dict[Path, bytes]:
     """For jaxstack's repository, which installs itself from the checkout."""
-    return _rendered(jaxstack="jaxstack", branches=["main"], own=True)
+    return _render(jaxstack="jaxstack", branches=["main"], own=True)
 
 
 def _find_source() -> str | None:
@@ -50,8 +49,10 @@ def _find_source() -> str | None:
     return url + (f"#subdirectory={direct['subdirectory']}" if "subdirectory" in direct else "")
 
 
-def _likely(folder: Path) -> list[str]:
+def _list_branches(folder: Path) -> list[str]:
     """Branches that may be the default. The workflow publishes only from the one that is."""
+    if default := _git(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        return [default.removeprefix("origin/")]
     return sorted({"main", "master", _git(folder, "symbolic-ref", "--short", "HEAD") or "main"})
 
 
@@ -62,7 +63,7 @@ def _git(folder: Path, *arguments: str) -> str:
     return process.capture(["git", "-C", folder, *arguments]).stdout.removesuffix("\n")
 
 
-def _rendered(**values: object) -> dict[Path, bytes]:
+def _render(**values: object) -> dict[Path, bytes]:
     # GitHub's expressions use Jinja's usual braces.
     environment = jinja2.Environment(
         "[%",
@@ -80,5 +81,5 @@ def _rendered(**values: object) -> dict[Path, bytes]:
 
 
 if __name__ == "__main__":
-    for path, content in own_files().items():
+    for path, content in render_own_files().items():
         atomic.write(shipped.ROOT / path, content)

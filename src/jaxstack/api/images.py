@@ -64,12 +64,12 @@ def export_tar(project: Project, build: Build, path: Path) -> str:
 
 def export_sif(project: Project, build: Build, path: Path) -> str:
     """For Apptainer."""
-    return _export_squashed(project, build, path, squashed.sif)
+    return _export_squashed(project, build, path, squashed.write_sif)
 
 
 def export_sqsh(project: Project, build: Build, path: Path) -> str:
     """For enroot and pyxis."""
-    return _export_squashed(project, build, path, squashed.sqsh)
+    return _export_squashed(project, build, path, squashed.write_sqsh)
 
 
 def _export_squashed(

@@ -26,16 +26,16 @@ def plan(project: Project, stack: Stack, arguments: Sequence[str], *, preflight:
         contents = xpk.Contents(
             lambda: _has_pathwaysutils(project, stack),
             lambda: _has_gcloud(project, stack),
-            lambda: _chips(project, stack),
+            lambda: _read_chips(project, stack),
         )
-        return xpk.workload(stack, arguments, contents, preflight=preflight)
+        return xpk.make_workload(stack, arguments, contents, preflight=preflight)
 
 
 def _has_pathwaysutils(project: Project, stack: Stack) -> bool:
     from jaxstack.lock import update  # It imports pip, which most submissions do not need.
 
     is_named = any("pathwaysutils" in line for line in (*stack.packages, *stack.run))
-    return is_named or "pathwaysutils" in update.current(project.store, stack).pins
+    return is_named or "pathwaysutils" in update.load_current(project.store, stack).pins
 
 
 def _has_gcloud(project: Project, stack: Stack) -> bool:
@@ -51,12 +51,12 @@ def _has_gcloud(project: Project, stack: Stack) -> bool:
     return project.using(build, lambda: runtime.run(project.store, build.image, job)).status == 0
 
 
-def _chips(project: Project, stack: Stack) -> list[str]:
+def _read_chips(project: Project, stack: Stack) -> list[str]:
     """Have jax-doctor read the table in jax's wheel, which spares building or fetching the image."""
     supply = Supply(project.store, project.spec(stack))
 
     def read(jax: Pin) -> list[str]:
-        if not (artifact := supply.published(jax)):
+        if not (artifact := supply.choose(jax)):
             raise JaxstackError("jax is built from source.")
         with project.store.scratch() as scratch:
             with zipfile.ZipFile(supply.downloads.fetch(jax, artifact)) as wheel:
@@ -71,7 +71,7 @@ def _chips(project: Project, stack: Stack) -> list[str]:
         if (locks := project.locks(stack)).state != "current":
             from jaxstack.lock import update
 
-            locks = update.current(project.store, stack.lineage[0])
+            locks = update.load_current(project.store, stack.lineage[0])
         jax = locks.pins["jax"]
         return project.store.get_or_make(_CHIPS, key_of(str(jax)), lambda: read(jax), bool)
     progress.say(f"warning: could not read which TPUs jax {stack.jax} knows. The preflight will check.")

@@ -90,10 +90,10 @@ def explain(cache: Cache, stack: Stack, locks: Locks) -> list[str]:
     return list(remarks.explain_laggards(cache, stack, locks))
 
 
-def migrated(cache: Cache, stack: Stack, locks: Locks) -> Locks:
+def upgrade_lock_header(cache: Cache, stack: Stack, locks: Locks) -> Locks:
     """Give 0.2.0's locks today's header once they are known to be right, so that no machine asks again."""
     if stack.parent and locks.parent:
-        locks = replace(locks, parent=migrated(cache, stack.parent, locks.parent))
+        locks = replace(locks, parent=upgrade_lock_header(cache, stack.parent, locks.parent))
     if locks.is_from_0_2_0 and not audit.is_due(cache, locks) and audit.has_private_sources(locks):
         lock_files.write(stack, locks := locks.with_pins(locks.pins, locks.as_of))
     return locks

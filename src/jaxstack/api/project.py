@@ -13,7 +13,7 @@ from jaxstack import matrix, spec
 from jaxstack.api import building, locking
 from jaxstack.cache import Cache
 from jaxstack.checks import checking
-from jaxstack.checks.verdict import stored, verdict
+from jaxstack.checks.verdict import read_report, verdict
 from jaxstack.engines import build as builds
 from jaxstack.engines.build import Build
 from jaxstack.errors import JaxstackError
@@ -27,7 +27,7 @@ from jaxstack.publish.team import TeamStore
 from jaxstack.spec import ImageSpec, render
 
 if TYPE_CHECKING:
-    from jaxstack.publish.push import Pushed
+    from jaxstack.publish.revisions import Pushed
 
 T = TypeVar("T")
 
@@ -53,12 +53,9 @@ class Project:
 
     def with_registry(self, name: str | None = None, *, sign: str | None = None, reuse: bool = True) -> Self:
         """The project with another choice of registry. See `Registry`."""
-        registry = Registry(name, sign, reuse)
-        return (
-            self
-            if registry == self.registry
-            else type(self)(self.matrix, self.store, self.reporter, registry)
-        )
+        if (registry := Registry(name, sign, reuse)) == self.registry:
+            return self
+        return type(self)(self.matrix, self.store, self.reporter, registry)
 
     def use_registry(
         self, registry: str | None = None, *, sign: str | None = None, reuse: bool = True
@@ -94,7 +91,8 @@ class Project:
         stack = self.stack(stack)
         with self.working():
             locks = locking.lock(self.store, self.matrix, stack, upgrade=upgrade)
-            locking.render_files(self.store, stack, locks := locking.migrated(self.store, stack, locks))
+            locks = locking.upgrade_lock_header(self.store, stack, locks)
+            locking.render_files(self.store, stack, locks)
         return locks
 
     def spec(self, stack: Stack | str) -> ImageSpec:
@@ -106,21 +104,21 @@ class Project:
         with self.working():
             return locking.render_files(self.store, self.stack(stack), self.locks(stack), stage=True)
 
-    def stale_files(self, stack: Stack) -> list[str]:
+    def list_stale_files(self, stack: Stack) -> list[str]:
         """The committed files that `render` would change."""
-        return render.stale(stack, render.generated(stack, self.spec(stack), self.locks(stack).declared))
+        return render.list_stale(stack, render.generate(stack, self.spec(stack), self.locks(stack).declared))
 
-    def recorded(self, stack: Stack | str) -> Build | None:
+    def read_record(self, stack: Stack | str) -> Build | None:
         """The last build of today's inputs, whether or not the cache still has its layers."""
         stack = self.stack(stack)
         with self.working():
             if (locks := self.locks(stack)).state != "current":
                 return None
-            return builds.recorded(self.store, stack, spec.describe(self.store, stack, locks))
+            return builds.read_record(self.store, stack, spec.describe(self.store, stack, locks))
 
     def built(self, stack: Stack | str) -> Build | None:
         """The image of today's inputs, if the cache has it."""
-        build = self.recorded(stack)
+        build = self.read_record(stack)
         return build if build and building.is_whole(self.store, build) else None
 
     def build(
@@ -142,7 +140,7 @@ class Project:
 
     def report(self, build: Build) -> Report | None:
         """The last report on this exact image and today's checks."""
-        return stored(self.store, build)
+        return read_report(self.store, build)
 
     def verdict(self, build: Build) -> str | None:
         """`pass`, `fail` or `unverified`; None if the image has not been checked."""
@@ -174,7 +172,7 @@ class Project:
         project = self.with_registry(registry or chosen.name, sign=sign or chosen.sign, reuse=chosen.reuse)
         with self.working():
             publisher = publishing.open_publisher(project.store, self.matrix, moving_tags)
-            today = project._verify_reused(stack) if publisher.signer else project.recorded(stack)
+            today = project._verify_reused(stack) if publisher.signer else project.read_record(stack)
         if isinstance(build, Build) and today and build.spec.digest != today.spec.digest:
             today = None
 
@@ -187,9 +185,9 @@ class Project:
     def _verify_reused(self, stack: Stack) -> Build | None:
         """Today's build. If it or its report took something from the registry unverified, that is redone."""
         lenient = self.with_registry(self.registry.name)
-        if not (earlier := lenient.recorded(stack)) or not lenient.report(earlier):
-            return self.recorded(stack) or earlier
-        if (build := self.recorded(stack)) and self.report(build):
+        if not (earlier := lenient.read_record(stack)) or not lenient.report(earlier):
+            return self.read_record(stack) or earlier
+        if (build := self.read_record(stack)) and self.report(build):
             return build
         progress.say(
             f"{stack.name}: before signing, checking that this key signed what came from the registry"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jaxstack.api import building
 from jaxstack.cache import tracing
-from jaxstack.checks.verdict import admit, stored
+from jaxstack.checks.verdict import admit, read_report
 from jaxstack.engines import build as builds
 from jaxstack.engines.build import Build
 from jaxstack.errors import InputError, JaxstackError
@@ -12,7 +12,8 @@ from jaxstack.matrix import Matrix, Stack
 from jaxstack.oci import names
 from jaxstack.oci.store import Store
 from jaxstack.publish import destination, tags
-from jaxstack.publish.push import Admitted, Publisher, Pushed
+from jaxstack.publish.push import Admitted, Publisher
+from jaxstack.publish.revisions import Pushed
 from jaxstack.publish.team import TeamStore
 
 Target = Callable[[Publisher, Admitted], Pushed]
@@ -48,9 +49,9 @@ def make_ready(store: Store, stack: Stack, today: Build | None) -> Build:
             f"{stack.name} is not published: it has no image built from today's inputs. "
             f"Run `jaxstack build {stack.name}`."
         )
-    admit(stack, stored(store, today))
+    admit(stack, read_report(store, today))
     build = building.rebuild_missing_layers(store, today)
-    if build.image != today.image and not stored(store, build):
+    if build.image != today.image and not read_report(store, build):
         raise JaxstackError(
             f"{stack.name} is not published: a lost layer came out with another digest, so this image "
             f"has not been checked. Run `jaxstack test {stack.name}`."
@@ -61,8 +62,8 @@ def make_ready(store: Store, stack: Stack, today: Build | None) -> Build:
 def push(publisher: Publisher, matrix: Matrix, build: Build, target: Target | None = None) -> Pushed:
     store = publisher.store
     with tracing() as trace:
-        builds.recorded(store, build.stack, build.spec)
-        report = stored(store, build)
+        builds.read_record(store, build.stack, build.spec)
+        report = read_report(store, build)
     admitted = Admitted(build, admit(build.stack, report), trace.uses)
     pushed = target(publisher, admitted) if target else publisher.push(admitted)
     destination.remember(store, matrix, publisher.repository.name)

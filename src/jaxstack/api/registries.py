@@ -15,7 +15,7 @@ from jaxstack.oci.registry import Repository
 from jaxstack.publish import destination, revisions
 from jaxstack.publish.revisions import Published
 from jaxstack.spec import INPUTS_LABEL
-from jaxstack.wheels.built import with_built
+from jaxstack.wheels.built import build_wheels
 
 
 def connect(project: Project, *, or_last_used: bool = False) -> Repository:
@@ -28,7 +28,7 @@ def connect(project: Project, *, or_last_used: bool = False) -> Repository:
 def log_in(project: Project, username: str, read_password: Callable[[], str]) -> str:
     """Store a login in Docker's settings or its credential helper, without trying it. Returns the host."""
     host = connect(project).host
-    password, crane = os.fsencode(read_password()), conda.tool(project.store, "crane")
+    password, crane = os.fsencode(read_password()), conda.fetch_tool(project.store, "crane")
     command = [str(crane), "auth", "login", host, f"--username={username}", "--password-stdin"]
     process.capture(command, stdin=password).check("storing the login")
     return host
@@ -38,7 +38,7 @@ def push_base(project: Project, stack: Stack) -> Published:
     """Publish the stack's base, for use as `base: {image: ...}`."""
     with project.working():
         publisher = publishing.open_publisher(project.store, project.matrix)
-        if not (base := bases.cached(project.store, project.spec(stack))):
+        if not (base := bases.read_cached(project.store, project.spec(stack))):
             raise JaxstackError(f"the base of {stack.name} is not made. Run `jaxstack build {stack.name}`.")
         return publisher.push_base(base.image)
 
@@ -47,7 +47,7 @@ def find_rev(project: Project, stack: Stack, rev: int | None = None) -> Publishe
     """That rev, or else the one that was built from today's inputs."""
     with project.working():
         history = revisions.History(connect(project, or_last_used=True), stack.name)
-        return history.numbered(rev) if rev else history.built_from(_list_inputs(project, stack))
+        return history.read_numbered(rev) if rev else history.find_by_inputs(_list_inputs(project, stack))
 
 
 def _list_inputs(project: Project, stack: Stack) -> Iterator[str]:
@@ -55,7 +55,7 @@ def _list_inputs(project: Project, stack: Stack) -> Iterator[str]:
     project.store.focus(stack.name)
     if (locks := project.locks(stack)).state == "current":
         described = spec.describe(project.store, stack, locks)
-        yield project.run(lambda: with_built(project.store, described)).inputs
+        yield project.run(lambda: build_wheels(project.store, described)).inputs
         # A backend may write the time into its wheel, which then differs from the publisher's.
         for record, _ in project.store.list_offers(BUILDS, described.digest):
             yield record.image.labels[INPUTS_LABEL]

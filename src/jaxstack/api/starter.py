@@ -22,9 +22,9 @@ def init(
     path = folder / "stacks.yaml"
     files = {}
     if ci:
-        from jaxstack.api.ci import github_files
+        from jaxstack.api.ci import render_github_files
 
-        files = {folder / name: content for name, content in github_files(folder).items()}
+        files = {folder / name: content for name, content in render_github_files(folder).items()}
     if not path.exists():
         files |= _draft_files(path, devices, None if shipped else survey.read(folder))
     elif not ci or devices or shipped:  # A project that has its matrix can still get the workflows.

@@ -16,7 +16,7 @@ from jaxstack.matrix import Stack
 from jaxstack.oci.layer import announce
 
 if TYPE_CHECKING:
-    from jaxstack.publish.push import Pushed
+    from jaxstack.publish.revisions import Pushed
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ def _list_built(project: Project) -> Iterator[Image]:
 
 
 def diff_packages(a: Operand, b: Operand) -> differences.Difference:
-    return differences.of_packages(a, b)
+    return differences.compare_packages(a, b)
 
 
 def diff(
@@ -155,7 +155,7 @@ def diff(
     with project.working():
         compilation = differences.Compilation(target, step) if target or step is not None else None
         return building.restart_on_change(
-            lambda: differences.of_images(project.store, a, b, load_image, compilation)
+            lambda: differences.compare_images(project.store, a, b, load_image, compilation)
         )
 
 
@@ -185,9 +185,9 @@ def survey_matrix(project: Project, stacks: Sequence[Stack], *, published: bool 
             raise
         repository = None
     with project.working():
-        builds = [project.recorded(stack) for stack in stacks]
+        builds = [project.read_record(stack) for stack in stacks]
         rows = [
-            page.row(
+            page.make_row(
                 stack,
                 project.locks(stack),
                 build,
@@ -197,7 +197,7 @@ def survey_matrix(project: Project, stacks: Sequence[Stack], *, published: bool 
             )
             for stack, build in zip(stacks, builds, strict=True)
         ]
-    return page.overview(rows, {build.stack.name: build.image for build in builds if build})
+    return page.make_overview(rows, {build.stack.name: build.image for build in builds if build})
 
 
 def write_overview(found: page.Overview, path: Path, *, markdown: bool = False) -> None:
@@ -206,4 +206,4 @@ def write_overview(found: page.Overview, path: Path, *, markdown: bool = False) 
 
 
 def format_overview(found: page.Overview, *, markdown: bool = False) -> str:
-    return page.markdown(found) if markdown else page.html(found)
+    return page.render_markdown(found) if markdown else page.render_html(found)

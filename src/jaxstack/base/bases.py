@@ -28,20 +28,20 @@ def key(spec: ImageSpec) -> str:
     return key_of(spec.base.debian, image, str(spec.platform), spec.apt, spec.python)
 
 
-def cached(store: Store, spec: ImageSpec) -> Base | None:
+def read_cached(store: Store, spec: ImageSpec) -> Base | None:
     return store.get(BASES, key(spec), lambda base: base.image.is_readable)
 
 
-def found(store: Store, spec: ImageSpec) -> Base | None:
+def find(store: Store, spec: ImageSpec) -> Base | None:
     """From the cache, or else from the registry."""
     return store.find(BASES, key(spec), lambda base: base.image.is_readable)
 
 
 def get(store: Store, spec: ImageSpec, since: float = 0) -> Base:
-    return _kept(store, key(spec), since, lambda: _with_python(store, _system(store, spec, since), spec))
+    return _get_or_make(store, key(spec), since, lambda: _make(store, spec, since))
 
 
-def with_packages(store: Store, base: Base, packages: Sequence[str], since: float = 0) -> Base:
+def add_packages(store: Store, base: Base, packages: Sequence[str], since: float = 0) -> Base:
     """The base with one more layer, or the base itself if it has those Debian packages."""
     installed = base.debian_packages if packages else {}
     have = {*installed, *(f"{name}={version}" for name, version in installed.items())}
@@ -57,10 +57,10 @@ def with_packages(store: Store, base: Base, packages: Sequence[str], since: floa
         system = base.system | {path: content.decode() for path, content in status.items()}
         return Base(base.image.with_layers([layer]), base.python, system, time.time())
 
-    return _kept(store, key_of(base.image.digest, missing), since, make)
+    return _get_or_make(store, key_of(base.image.digest, missing), since, make)
 
 
-def _system(store: Store, spec: ImageSpec, since: float) -> Base:
+def _make_system(store: Store, spec: ImageSpec, since: float) -> Base:
     def bootstrap() -> Base:
         from jaxstack.base import debian
 
@@ -84,14 +84,14 @@ def _system(store: Store, spec: ImageSpec, since: float) -> Base:
 
     if spec.base.image:
         name = key_of(LAYER_FORMAT, spec.base.image, str(spec.platform), spec.python)
-        return with_packages(store, _kept(store, name, since, pull), spec.apt, since)
-    return _kept(store, key_of(spec.base.debian, str(spec.platform), spec.apt), since, bootstrap)
+        return add_packages(store, _get_or_make(store, name, since, pull), spec.apt, since)
+    return _get_or_make(store, key_of(spec.base.debian, str(spec.platform), spec.apt), since, bootstrap)
 
 
-def _with_python(store: Store, base: Base, spec: ImageSpec) -> Base:
+def _make(store: Store, spec: ImageSpec, since: float) -> Base:
     from jaxstack.base import cpython
 
-    if base.python and spec.base.image:
+    if (base := _make_system(store, spec, since)).python and spec.base.image:
         return base
     image = base.image.with_layers([cpython.pack(store, spec.python, spec.platform)])
     path = f"{cpython.PREFIX}/bin:{image.env.get('PATH', SYSTEM_PATH)}"
@@ -112,7 +112,7 @@ def _examine(store: Store, image: Image, python: str) -> Base:
     return Base(image, next(iter(pythons), None), system, time.time())
 
 
-def _kept(store: Store, name: str, since: float, make: Callable[[], Base]) -> Base:
+def _get_or_make(store: Store, name: str, since: float, make: Callable[[], Base]) -> Base:
     return store.get_or_make(
         BASES,
         name,

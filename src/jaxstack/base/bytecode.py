@@ -71,7 +71,7 @@ class Compilers:
 
     def __init__(self, cache: Cache, python: str) -> None:
         self.python = python
-        self._command = [str(conda.tool(cache, f"python{python}")), "-sS", "-c", _WORKER]
+        self._command = [str(conda.fetch_tool(cache, f"python{python}")), "-sS", "-c", _WORKER]
         self._pool = parallel.Pool(parallel.CORES)
         self._children = ExitStack()
         self._thread = threading.local()
@@ -91,7 +91,7 @@ class Compilers:
 
     def _compile(self, sources: Sources) -> Sources:
         if not hasattr(self._thread, "child"):
-            started = process.started(
+            started = process.start(
                 self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_ENVIRONMENT
             )
             self._thread.child = self._children.enter_context(started)

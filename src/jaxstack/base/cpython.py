@@ -34,7 +34,7 @@ _LINKS = {
 
 def pack(store: Store, python: str, platform: Platform) -> Layer:
     root = PREFIX.lstrip("/")
-    pinned = conda.pinned(f"python{python}", platform.conda)
+    pinned = conda.read_pins(f"python{python}", platform.conda)
     packages = [package for package in pinned if not _UNUSED_PACKAGES.fullmatch(package.identity[0])]
     if tuple(map(int, python.split("."))) < (3, 14):  # before then, only the linker used it
         packages = [package for package in packages if package.identity[0] != "zstd"]
@@ -49,12 +49,12 @@ def pack(store: Store, python: str, platform: Platform) -> Layer:
         for source in sorted((scratch / "python").rglob("*")):
             relative = source.relative_to(scratch / "python").as_posix()
             if not _UNUSED_FILES.fullmatch(relative):
-                files.of_host(f"{root}/{relative}", source, f"CPython {python}").add_to(writer)
+                files.from_host(f"{root}/{relative}", source, f"CPython {python}").add_to(writer)
                 if relative.endswith(".py") and relative.startswith("lib/"):
                     batch.add(f"{root}/{relative}", source.read_bytes())
         for path, bytecode in batch.results():
             writer.add_file(cache_path(path, python), bytecode)
         for path, target in _LINKS.items():
             writer.add_symlink(f"{root}/{path}", target)
-        writer.add_file(CONDA_PACKAGES, conda.listing(packages).encode())
+        writer.add_file(CONDA_PACKAGES, conda.format_manifest(packages).encode())
         return writer.finish()

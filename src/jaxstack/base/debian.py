@@ -17,7 +17,7 @@ from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
 from jaxstack.runtime import docker, emulation, namespaces
-from jaxstack.runtime.job import Job, proxies
+from jaxstack.runtime.job import Job, read_proxies
 
 _JOBS = shipped.TEMPLATES / "jobs"
 _FROM_THE_HOST = ("etc/hostname", "etc/resolv.conf", "etc/apt/apt.conf.d/99mmdebstrap")
@@ -54,7 +54,7 @@ _NO_DEB_CACHE = b'DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb || tr
 def bootstrap(store: Store, suite: str, platform: Platform, packages: Sequence[str]) -> Layer:
     arguments = [*_OPTIONS, f"--architectures={platform.arch}", f"--include={','.join(packages)}", suite, "-"]
     with progress.step(f"making a Debian {suite} base"), store.scratch() as scratch:
-        _check("mmdebstrap", _mmdebstrap(store, suite, platform, arguments, scratch / "tar"))
+        _check("mmdebstrap", _run_mmdebstrap(store, suite, platform, arguments, scratch / "tar"))
         with (scratch / "tar").open("rb") as tar, new_layer(store, "gzip", f"Debian {suite}") as layer:
             layer.add_archive(tar, without=_FROM_THE_HOST + _BOOKKEEPING)
             layer.add_file("usr/sbin/policy-rc.d", _NO_SERVICES, 0o755)
@@ -62,7 +62,7 @@ def bootstrap(store: Store, suite: str, platform: Platform, packages: Sequence[s
             return layer.finish()
 
 
-def _mmdebstrap(
+def _run_mmdebstrap(
     store: Store, suite: str, platform: Platform, arguments: list[str], tar: Path
 ) -> process.Outcome:
     """Run the host's mmdebstrap, or else one in Docker, or else one in the sandbox."""
@@ -71,34 +71,34 @@ def _mmdebstrap(
         mode = "--mode=root" if os.geteuid() == 0 else "--mode=unshare"
         # The script gets SIGTERM however this process ends, and outlives a SIGKILL to this process group.
         guarded = ["setpriv", "--pdeathsig", "TERM", "setsid", "bash", str(_JOBS / "mmdebstrap.sh")]
-        emulator = emulation.prefix(store, platform.arch)
+        emulator = emulation.prepare(store, platform.arch)
         return process.capture([*emulator, "env", epoch, *guarded, mode, *arguments], stdout=tar)
     install = "apt-get update && apt-get install -y --no-install-recommends mmdebstrap"
     script = f'(command -v mmdebstrap || ({install})) >&2 && {epoch} exec mmdebstrap --mode=root "$@"'
     if runtime.choose(owners=True) == "docker":
-        job = Job(["sh", "-c", script, "sh", *arguments], env=proxies(), network=True)
+        job = Job(["sh", "-c", script, "sh", *arguments], env=read_proxies(), network=True)
         with (
             docker.daemon() as client,
             docker.container(client, seed.reference(suite), platform.arch, job) as line,
         ):
             return process.capture(line, stdout=tar)
-    if emulation.prefix(store, platform.arch):
+    if emulation.prepare(store, platform.arch):
         raise JaxstackError(
             f"making a {platform} base here needs mmdebstrap. Run `apt-get install mmdebstrap`."
         )
     job = Job(
         ["sh", "-c", script, "sh", '--aptopt=APT::Sandbox::User "root"', *arguments],
-        env=proxies(),
+        env=read_proxies(),
         network=True,
     )
-    return runtime.archive(store, seed.image(store, suite), job, tar, top=r"/tmp/mmdebstrap\.[^/]*")
+    return runtime.run_to_tar(store, seed.make_image(store, suite), job, tar, top=r"/tmp/mmdebstrap\.[^/]*")
 
 
 def install(store: Store, image: Image, packages: Sequence[str]) -> Layer:
     """What `apt-get install` changes in the image."""
-    job = changes.job(["bash", "-ec", _INSTALL, "apt", *packages], skipped=_NOT_KEPT)
+    job = changes.make_job(["bash", "-ec", _INSTALL, "apt", *packages], skipped=_NOT_KEPT)
     with progress.step(f"installing {', '.join(packages)}"):
-        return changes.layer(store, image, job, partial(_check, "apt-get"), f"apt: {' '.join(packages)}")
+        return changes.capture(store, image, job, partial(_check, "apt-get"), f"apt: {' '.join(packages)}")
 
 
 def _check(tool: str, outcome: process.Outcome) -> None:

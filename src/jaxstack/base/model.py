@@ -25,10 +25,10 @@ class Base:
 
     @property
     def debian_packages(self) -> dict[str, str]:
-        return dict(describe()["debian"](self.system.get(DPKG_STATUS, "")))
+        return dict(load_describe_script()["debian"](self.system.get(DPKG_STATUS, "")))
 
 
 @cache
-def describe() -> dict[str, Any]:
+def load_describe_script() -> dict[str, Any]:
     """The functions of the script that writes an image's manifest."""
     return runpy.run_path(str(shipped.TEMPLATES / "rootfs/opt/jaxstack/describe.py"))

@@ -12,10 +12,10 @@ from jaxstack.oci.layer import Layer
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
 from jaxstack.oci.writer import new_layer
+from jaxstack.source.copying import MERGED_INTO_USR
 from jaxstack.spec import SYSTEM_PATH
 
 _PACKAGES = ("?essential", "apt", "mmdebstrap", "debian-archive-keyring", "gpg", "mawk")
-_MERGED = ("bin", "lib", "lib64", "sbin")
 # The host's hooks would try to write to the host's own folders.
 _SETTINGS = """
 #clear APT::Update::Pre-Invoke;
@@ -31,12 +31,12 @@ def reference(suite: str) -> str:
     return f"debian:{suite}-slim"
 
 
-def image(store: Store, suite: str) -> Image:
+def make_image(store: Store, suite: str) -> Image:
     """From the packages of a Debian or Ubuntu host's own apt sources, or else Debian's official image."""
     native = platforms.native()
     if shutil.which("apt-get") and shutil.which("dpkg-deb"):
         with progress.step("fetching mmdebstrap with this host's apt"), store.scratch() as scratch:
-            layer = _unpacked(store, _download(scratch), scratch / "tar")
+            layer = _pack(store, _download(scratch), scratch / "tar")
         return Image.empty(native.arch).with_layers([layer]).with_settings({"PATH": SYSTEM_PATH})
     from jaxstack.oci import pulled
 
@@ -66,15 +66,17 @@ def _download(folder: Path) -> list[Path]:
     return sorted(folder.glob("archives/*.deb"))
 
 
-def _unpacked(store: Store, packages: list[Path], scratch: Path) -> Layer:
+def _pack(store: Store, packages: list[Path], scratch: Path) -> Layer:
     """The packages' files, with the little that their set-up scripts would add."""
-    seen = {".", *_MERGED}
+    seen = {".", *MERGED_INTO_USR}
     with new_layer(store, "zstd", "mmdebstrap") as writer:
         for package in packages:
             process.capture(["dpkg-deb", "--fsys-tarfile", package], stdout=scratch).check("dpkg-deb")
             with tarfile.open(scratch) as archive:
                 for member in archive:
-                    path = re.sub(f"^({'|'.join(_MERGED)})/", r"usr/\g<0>", posixpath.normpath(member.name))
+                    path = re.sub(
+                        f"^({'|'.join(MERGED_INTO_USR)})/", r"usr/\g<0>", posixpath.normpath(member.name)
+                    )
                     if path in seen or re.match("usr/share/(doc|locale|man)/", path):
                         continue
                     seen.add(path)
@@ -84,7 +86,7 @@ def _unpacked(store: Store, packages: list[Path], scratch: Path) -> Layer:
                         writer.add_file(path, content.read(), member.mode & 0o777)
                     elif member.isdir():
                         writer.add_folder(path)
-        for name in _MERGED:
+        for name in MERGED_INTO_USR:
             writer.add_symlink(name, f"usr/{name}")
         writer.add_symlink("usr/bin/awk", "mawk")
         writer.add_file("etc/passwd", b"root:x:0:0::/root:/bin/sh\n")

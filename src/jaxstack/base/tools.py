@@ -39,16 +39,16 @@ _TOOLS = Table("tool-layers", _Tools, lambda tools: [tools.layer.digest], shared
 _HIDDEN = Table("hidden-tools", list[str], shared=True)
 
 
-def added(store: Store, base: Base, spec: ImageSpec) -> Base:
+def add(store: Store, base: Base, spec: ImageSpec) -> Base:
     """The base with the spec's tools as one more layer, if it has any."""
     if not spec.tools:
         return base
-    listing = conda.listing(spec.tool_packages)
+    listing = conda.format_manifest(spec.tool_packages)
     key = key_of(LAYER_FORMAT, spec.compression, spec.tools, listing, _LAUNCHER)
     tools = store.get_or_make(
         _TOOLS, key, lambda: _make(store, spec, listing), lambda tools: tools.layer.is_readable
     )
-    for path in _hidden(store, base, tools.programs):
+    for path in _find_hidden(store, base, tools.programs):
         name = path.rpartition("/")[2]
         progress.say(f"warning: /{path} comes first on PATH. The tool of that name is {TOOLS_PATH}/{name}.")
     return replace(
@@ -65,7 +65,7 @@ def _make(store: Store, spec: ImageSpec, listing: str) -> _Tools:
     ):
         root = scratch / "tools"
         conda.install(store, spec.tool_packages, root, subdir=spec.platform.conda, prefix=PREFIX)
-        programs = [path for name in spec.tools for path in _programs(root, spec, name)]
+        programs = [path for name in spec.tools for path in _list_programs(root, spec, name)]
         for source in sorted(root.rglob("*")):
             if _UNUSED.fullmatch(relative := source.relative_to(root).as_posix()):
                 continue
@@ -73,7 +73,7 @@ def _make(store: Store, spec: ImageSpec, listing: str) -> _Tools:
             if source.is_symlink():
                 writer.add_symlink(path, str(source.readlink()))
             else:
-                files.of_host(path, source, label).add_to(writer)
+                files.from_host(path, source, label).add_to(writer)
         launchers = {path.rpartition("/")[2]: shlex.quote(f"{PREFIX}/{path}") for path in programs}
         for name, program in launchers.items():
             writer.add_file(
@@ -83,7 +83,7 @@ def _make(store: Store, spec: ImageSpec, listing: str) -> _Tools:
         return _Tools(writer.finish(), sorted(launchers))
 
 
-def _programs(root: Path, spec: ImageSpec, name: str) -> list[str]:
+def _list_programs(root: Path, spec: ImageSpec, name: str) -> list[str]:
     (package,) = (each for each in spec.tool_packages if each.identity[0] == name)
     record = json.loads((root / "conda-meta" / f"{'-'.join(package.identity)}.json").read_bytes())
     if programs := sorted(path for path in record["files"] if re.fullmatch(r"s?bin/[^./][^/]*", path)):
@@ -91,7 +91,7 @@ def _programs(root: Path, spec: ImageSpec, name: str) -> list[str]:
     raise InputError(f"`tools` names {name}, which has no program of its own. Name the package that has it.")
 
 
-def _hidden(store: Store, base: Base, programs: list[str]) -> list[str]:
+def _find_hidden(store: Store, base: Base, programs: list[str]) -> list[str]:
     def read() -> list[str]:
         from jaxstack.oci import scan
 

@@ -134,12 +134,13 @@ class Cache:
                     self.put(table, key, record, trace)
         return record
 
-    def used_by(self, names: Iterable[str]) -> dict[str, tuple[str, Notes]]:
+    def list_used(self, names: Iterable[str]) -> dict[str, tuple[str, Notes]]:
         """The checksum and notes of these records, and of all that they were made from."""
         found: dict[str, tuple[str, Notes]] = {}
         pending = list(names)
         while pending:
-            if (name := pending.pop()) not in found and (heading := records.heading(self.record_path(name))):
+            name = pending.pop()
+            if name not in found and (heading := records.read_heading(self.record_path(name))):
                 found[name] = heading
                 pending += heading[1].uses
         return found

@@ -37,7 +37,7 @@ def parse_size(text: str) -> int:
 
 def prune(cache: Cache, limit: int, blob_time: int) -> tuple[int, int]:
     """Return the size before and after. Own blobs have the time `blob_time`. The caller must be alone."""
-    entries = sorted(_entries(cache, blob_time))
+    entries = sorted(_list_entries(cache, blob_time))
     before = size = sum(entry.size for entry in entries)
     for entry in entries:
         if size > limit or entry.used == 0:
@@ -46,7 +46,7 @@ def prune(cache: Cache, limit: int, blob_time: int) -> tuple[int, int]:
     return before, size
 
 
-def _entries(cache: Cache, blob_time: int) -> Iterator[_Entry]:
+def _list_entries(cache: Cache, blob_time: int) -> Iterator[_Entry]:
     """A blob or an unpacked layer counts as used when a record that names it was last read."""
 
     def own(folders: str, name: str, is_marked: Callable[[Path], object]) -> Iterator[Path]:

@@ -94,7 +94,7 @@ def read(path: Path) -> tuple[Notes, bytes] | None:
     return None
 
 
-def heading(path: Path) -> tuple[str, Notes] | None:
+def read_heading(path: Path) -> tuple[str, Notes] | None:
     """A record's checksum and notes, unverified, without reading its value, which may be large."""
     with suppress(FileNotFoundError, ValueError, TypeError), path.open("rb") as file:
         checksum, _, notes = file.readline().decode().strip().partition(" ")

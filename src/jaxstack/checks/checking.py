@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jax_doctor.results import Report, Result
 from jaxstack.cache import tracing
-from jaxstack.checks import reuse, waivers, workload
+from jaxstack.checks import reuse, suite, waivers, workload
 from jaxstack.checks.verdict import REPORTS, report_key, verdict
 from jaxstack.checks.workload import Check
 from jaxstack.engines.build import Build
@@ -19,18 +19,18 @@ def check(store: Store, build: Build, *, again: bool = True) -> Report:
     # The registry is asked only where its answer could save fetching layers.
     look = store.find if own and not all(layer.is_here for layer in build.image.layers) else store.get
     if not again and (stored := look(REPORTS, key)):
-        report = waivers.applied(stack, stored)
+        report = waivers.apply(stack, stored)
         if verdict(stack, report) == "pass":
             return report
     with tracing() as trace:
         memory = reuse.Memory(store, build)
-        if not again and (whole := memory.whole()):
-            results = _run(store, build, own, None) if own else ()
+        if not again and (whole := memory.find_whole()):
+            results = suite.run(store, build, own, None).checks if own else ()
             progress.say(f"  reusing jax-doctor's results from {whole.image[:19]}")
             results = (*whole.results, *results, whole.note)
         else:
-            results = _examine(memory, own, None if again else memory.unaffected())
-    return waivers.applied(stack, store.put(REPORTS, key, Report(results), trace))
+            results = _examine(memory, own, None if again else memory.find_unaffected())
+    return waivers.apply(stack, store.put(REPORTS, key, Report(results), trace))
 
 
 def _examine(
@@ -39,18 +39,10 @@ def _examine(
     """Run jax-doctor, less its `earlier` passes, and the workload's checks."""
     options = [f"--watch={module}" for module in memory.local_modules]
     options += [f"--skip={name}" for name in earlier.names] if earlier else []
-    results = _run(memory.store, memory.build, own, options)
+    results = suite.run(memory.store, memory.build, own, options).checks
     if earlier:
         progress.say(f"  reusing {len(earlier.names)} of jax-doctor's results from {earlier.image[:19]}")
         results = (*earlier.results, *results)
     names = {each.name for each in own}
     memory.keep(tuple(each for each in results if each.name not in names), all_ran=not earlier)
     return (*results, earlier.note) if earlier else results
-
-
-def _run(
-    store: Store, build: Build, own: Sequence[Check], options: Sequence[str] | None
-) -> tuple[Result, ...]:
-    from jaxstack.checks import suite
-
-    return suite.run(store, build, own, options)

@@ -29,19 +29,19 @@ class _Outline:
 _OUTLINES = Table("outlines", _Outline, shared=True)
 
 
-def masked(store: Store, image: Image, packages: Collection[str]) -> tuple[Image, list[str]]:
+def mask(store: Store, image: Image, packages: Collection[str]) -> tuple[Image, list[str]]:
     """The image, fit only for making keys, and the top-level modules whose code it no longer stands for."""
     layers, modules = [], set()
     for layer in image.layers:
         names = set(layer.packages)
-        if names and names.issubset(packages) and (outline := _outline(store, layer)).modules:
+        if names and names.issubset(packages) and (outline := _read_outline(store, layer)).modules:
             modules.update(outline.modules)
             layer = replace(layer, diff_id=key_of(outline.modules, outline.digest))
         layers.append(layer)
     return replace(image, layers=tuple(layers)), sorted(modules)
 
 
-def _outline(store: Store, layer: Layer) -> _Outline:
+def _read_outline(store: Store, layer: Layer) -> _Outline:
     def read() -> _Outline:
         from jaxstack.oci import tarreader
 

@@ -43,16 +43,16 @@ class Memory:
     def local_modules(self) -> list[str]:
         return self._masked[1]
 
-    def whole(self) -> Examination | None:
+    def find_whole(self) -> Examination | None:
         """Results that let this build be published."""
-        found = self.store.find(_EXAMINATIONS, self._key(self.build.image, self._watched()))
+        found = self.store.find(_EXAMINATIONS, self._key(self.build.image, self._find_watched()))
         return found if found and self._passes(found) else None
 
-    def unaffected(self) -> Examination | None:
+    def find_unaffected(self) -> Examination | None:
         """The passes of an image that differs only in local code, which those checks never imported."""
         if not self.local_modules:
             return None
-        found = self.store.find(_UNAFFECTED, self._key(self._masked[0], self._watched()))
+        found = self.store.find(_UNAFFECTED, self._key(self._masked[0], self._find_watched()))
         return found if found and found.results else None
 
     def keep(self, results: tuple[Result, ...], *, all_ran: bool) -> None:
@@ -72,9 +72,9 @@ class Memory:
 
     @cached_property
     def _masked(self) -> tuple[Image, list[str]]:
-        return localcode.masked(self.store, self.build.image, self.build.spec.projects)
+        return localcode.mask(self.store, self.build.image, self.build.spec.projects)
 
-    def _watched(self) -> list[str] | None:
+    def _find_watched(self) -> list[str] | None:
         if not visible_files.can_hide_files(self.build.image):
             return None
         return self.store.find(_WATCHED, self._key(self._masked[0], []))
@@ -83,6 +83,6 @@ class Memory:
         return visible_files.key(image, self.build.spec.copied, watched)
 
     def _passes(self, examination: Examination) -> bool:
-        report = waivers.applied(self.build.stack, Report(examination.results))
+        report = waivers.apply(self.build.stack, Report(examination.results))
         statuses = {result.name: result.status for result in report.checks}
-        return report.ok and not self.build.stack.device.unproven(statuses)
+        return report.ok and not self.build.stack.device.list_unproven(statuses)

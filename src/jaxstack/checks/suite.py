@@ -16,9 +16,7 @@ from jaxstack.runtime import Job, Outcome
 DOCTOR_SECONDS = 900
 
 
-def run(
-    store: Store, build: Build, own: Sequence[Check], options: Sequence[str] | None
-) -> tuple[Result, ...]:
+def run(store: Store, build: Build, own: Sequence[Check], options: Sequence[str] | None) -> Report:
     """`options` are for jax-doctor, which None leaves out."""
     image, device, chosen = build.image, build.stack.device, runtime.choose(build.runtime)
     host = platforms.native()
@@ -27,7 +25,7 @@ def run(
             f"a {host} host cannot run a linux/{image.arch} image. Run `jaxstack test` on such a machine."
         )
         names = [*(device.required_checks if options is not None else ()), *(check.name for check in own)]
-        return tuple(Result(name, "unverified", reason) for name in names)
+        return Report(tuple(Result(name, "unverified", reason) for name in names))
     with progress.step(f"checking under {chosen}"):
         results: list[Result] = []
         if options is not None:
@@ -41,7 +39,7 @@ def run(
             else each
             for each in results
         ]
-    return tuple(results)
+    return Report(tuple(results))
 
 
 def _parse_report(outcome: Outcome, device: Device) -> Sequence[Result]:

@@ -18,22 +18,22 @@ def report_key(build: Build, own: Sequence[workload.Check] | None = None) -> str
     return key_of(build.image.digest, [check.digest for check in checks])
 
 
-def stored(cache: Cache, build: Build) -> Report | None:
+def read_report(cache: Cache, build: Build) -> Report | None:
     """The last report on this exact image and today's checks, with today's waivers applied."""
     report = cache.get(REPORTS, report_key(build))
-    return waivers.applied(build.stack, report) if report else None
+    return waivers.apply(build.stack, report) if report else None
 
 
-def unproven(stack: Stack, report: Report) -> list[str]:
+def list_unproven(stack: Stack, report: Report) -> list[str]:
     """The checks that this stack requires and that did not pass."""
     statuses = {check.name: check.status for check in report.checks}
     own = [check.name for check in workload.read_checks(stack) if statuses.get(check.name) != "pass"]
-    return [*stack.device.unproven(statuses), *own]
+    return [*stack.device.list_unproven(statuses), *own]
 
 
 def verdict(stack: Stack, report: Report) -> str:
     """`pass` means that the image may be published."""
-    return "fail" if not report.ok else "unverified" if unproven(stack, report) else "pass"
+    return "fail" if not report.ok else "unverified" if list_unproven(stack, report) else "pass"
 
 
 def admit(stack: Stack, report: Report | None) -> Report:
@@ -42,7 +42,7 @@ def admit(stack: Stack, report: Report | None) -> Report:
         reason = "this image has not been checked"
     elif failed := [check.name for check in report.checks if check.status == "fail"]:
         reason = f"it failed {', '.join(failed)}"
-    elif missing := unproven(stack, report):
+    elif missing := list_unproven(stack, report):
         reason = f"it has not passed {', '.join(missing)}, which it requires"
     else:
         return report

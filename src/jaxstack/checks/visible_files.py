@@ -48,7 +48,8 @@ def key(image: Image, copied: Sequence[File], watched: Sequence[str] | None) -> 
         return key_of(image.arch, settings, [layer.diff_id for layer in image.layers])
     # Whatever a `run` step took from the copied files is in that step's own layer.
     others = [layer.diff_id for layer in image.layers if not filelayers.is_copied(layer)]
-    return key_of(image.arch, settings, others, sorted(file.identity for file in _seen(copied, watched)))
+    visible = sorted(file.identity for file in _select_visible(copied, watched))
+    return key_of(image.arch, settings, others, visible)
 
 
 def can_hide_files(image: Image) -> bool:
@@ -79,7 +80,7 @@ def find_watched(
     return sorted(path for path in relative if not _SYSTEM.match(path))
 
 
-def _seen(copied: Sequence[File], watched: Iterable[str]) -> list[File]:
+def _select_visible(copied: Sequence[File], watched: Iterable[str]) -> list[File]:
     """A watched path counts as a prefix of names, as it may have been cut at a space."""
     starts = set(watched)
     links = {

@@ -8,9 +8,9 @@ from jaxstack.matrix import Stack
 from jaxstack.matrix.stack import Waiver
 
 
-def applied(stack: Stack, report: Report) -> Report:
+def apply(stack: Stack, report: Report) -> Report:
     """A waived failure becomes a warning that gives the reason. So does a waiver that matches nothing."""
-    results = [_waived(stack, result) for result in report.checks]
+    results = [_waive(stack, result) for result in report.checks]
     for waiver in stack.waivers:
         if not any(_matches(waiver, result) for result in report.checks):
             finding = f"`{waiver.check}`" + (f" for {waiver.package}" if waiver.package else "")
@@ -24,7 +24,7 @@ def _matches(waiver: Waiver, result: Result) -> bool:
     return result.status == "fail" and waiver.check == result.name and named
 
 
-def _waived(stack: Stack, result: Result) -> Result:
+def _waive(stack: Stack, result: Result) -> Result:
     if not (waivers := [waiver for waiver in stack.waivers if _matches(waiver, result)]):
         return result
     named = {waiver.package for waiver in waivers}

@@ -20,23 +20,23 @@ class Check:
 
 
 def read_checks(stack: Stack) -> list[Check]:
-    return [_check(stack, f"workload-{number}", text) for number, text in enumerate(stack.checks, start=1)]
+    return [_make_check(stack, f"workload-{number}", text) for number, text in enumerate(stack.checks, 1)]
 
 
-def _check(stack: Stack, name: str, text: str) -> Check:
+def _make_check(stack: Stack, name: str, text: str) -> Check:
     command, files = ["bash", "-eo", "pipefail", "-c", text], {}
     if text.endswith(".ipynb") and (" " not in text or (stack.root / text).is_file()):
         # The job carries the cells that are hashed, so a notebook that is saved later does not change it.
         files = {
             "/check/notebook.py": (shipped.TEMPLATES / "jobs/notebook.py").read_bytes(),
-            "/check/cells.json": json.dumps(_code_cells(stack, text)).encode(),
+            "/check/cells.json": json.dumps(_read_code_cells(stack, text)).encode(),
         }
         command = ["python", *files]
     digest = key_of(text, [content.decode() for content in files.values()], stack.check_timeout)
     return Check(name, text, Job(command, timeout=stack.check_timeout, files=files), digest)
 
 
-def _code_cells(stack: Stack, path: str) -> list[tuple[int, str]]:
+def _read_code_cells(stack: Stack, path: str) -> list[tuple[int, str]]:
     """Each with its number in the notebook."""
     try:
         cells = enumerate(json.loads((stack.root / path).read_bytes())["cells"], start=1)

@@ -57,7 +57,7 @@ def push(
     project = common.open_project(registry, key)
     registries.connect(project)  # A wrong name is reported once, not for every stack.
     unsigned = project.with_registry(registry)  # What the key has not signed is verified by the push.
-    stacks = [stack for stack in project.matrix.select(patterns) if patterns or unsigned.recorded(stack)]
+    stacks = [stack for stack in project.matrix.select(patterns) if patterns or unsigned.read_record(stack)]
     if not stacks:
         raise InputError("no image is built from today's inputs. Run `jaxstack build STACK`.")
     if tag is not None and (base or moving_tags or len(stacks) > 1):
@@ -87,9 +87,9 @@ def push(
 @common.json_option
 def changed(since: str | None, github: bool, as_json: bool) -> None:
     """Name the stacks that a change touches, for CI to build."""
-    from jaxstack.api.changed import to_build
+    from jaxstack.api.changed import list_to_build
 
-    names = [stack.name for stack in to_build(common.open_project(), since)]
+    names = [stack.name for stack in list_to_build(common.open_project(), since)]
     if github:
         click.echo(f"stacks={json.dumps(names)}")
     elif as_json:

@@ -143,7 +143,7 @@ def render(patterns: tuple[str, ...], check: bool) -> int:
     project = common.open_project()
 
     def report(stack: "Stack") -> bool:
-        stale = project.stale_files(stack)
+        stale = project.list_stale_files(stack)
         click.echo(f"{stack.name}: stale ({', '.join(stale)})" if stale else f"{stack.name}: current")
         return not stale
 

@@ -51,14 +51,14 @@ class Package:
         return f"{self.subdir} {self.filename} {self.sha256}"
 
 
-def listing(packages: Sequence[Package]) -> str:
+def format_manifest(packages: Sequence[Package]) -> str:
     """The packages as JSON, for an image's manifest."""
     keys = ("name", "version", "build", "sha256")
     entries = [dict(zip(keys, (*each.identity, each.sha256), strict=True)) for each in packages]
     return json.dumps(entries, indent=1)
 
 
-def pinned(program: str, subdir: str) -> list[Package]:
+def read_pins(program: str, subdir: str) -> list[Package]:
     """The packages that make up a program on one of conda's platforms; none if no pins are shipped."""
     path = PINS / f"{program}-{subdir}.txt"
     return [Package(*line.split()) for line in path.read_text().splitlines()] if path.exists() else []
@@ -112,10 +112,10 @@ def install(
     _wait_for(fetch(), f"could not fetch packages from {CHANNEL}")
 
 
-def tool(cache: Cache, program: str) -> Path:
+def fetch_tool(cache: Cache, program: str) -> Path:
     """The program's executable for this host, fetched at first use."""
     subdir = native().conda_mac if platform.system() == "Darwin" else native().conda
-    packages = pinned(program, subdir)
+    packages = read_pins(program, subdir)
     # A conda program holds its own path, so one that was moved with the cache is fetched again.
     key = key_of(str(cache.root), program, [package.sha256 for package in packages])
     home = cache.folder("tools") / f"{program}-{key[:12]}"

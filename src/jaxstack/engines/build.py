@@ -47,13 +47,13 @@ BUILDS = Table(
 )
 
 
-def recorded(store: Store, stack: Stack, spec: ImageSpec) -> Build | None:
+def read_record(store: Store, stack: Stack, spec: ImageSpec) -> Build | None:
     """The last build of this spec, whether or not the cache still has its layers."""
     found = store.get(BUILDS, spec.digest)
     return Build(stack, spec, found.image, found.engine, found.base, found.refreshed) if found else None
 
 
-def published(store: Store, spec: ImageSpec, base: str, engine: str) -> Image | None:
+def find_image(store: Store, spec: ImageSpec, base: str, engine: str) -> Image | None:
     """The image that this engine has made of this spec and base, here or for the registry."""
 
     def fits(found: _Record) -> bool:

@@ -11,13 +11,13 @@ from jaxstack.wheels import layers
 
 
 def build(spec: ImageSpec, base: Base, store: Store) -> Image:
-    image = installed(spec, base, store)
+    image = install(spec, base, store)
     layout = layouts.read(store, spec, base, image)
     copied = layout.place(spec.copied)
-    image = image.with_layers(filelayers.copied(store, spec, copied))
+    image = image.with_layers(filelayers.pack_copied(store, spec, copied))
     image = image.with_layers(layout.restore_folders(store, spec, copied))
     folder = {"WorkingDir": spec.workdir} if spec.workdir else {}
-    image = steps.applied(store, spec, image.with_settings(spec.environment(base.image.env), None, **folder))
+    image = steps.run(store, spec, image.with_settings(spec.environment(base.image.env), None, **folder))
     # A published stack's user and entry point stay, unless the workload has its own.
     earlier = base.image.settings if spec.installed is not None else {}
     entrypoint = list(spec.entrypoint) or earlier.get("Entrypoint")
@@ -30,23 +30,23 @@ def build(spec: ImageSpec, base: Base, store: Store) -> Image:
     )
 
 
-def system_of(spec: ImageSpec, base: Base, store: Store) -> Base:
+def add_system(spec: ImageSpec, base: Base, store: Store) -> Base:
     """The base with the spec's further Debian packages and its tools."""
-    return tools.added(store, bases.with_packages(store, base, spec.workload_apt), spec)
+    return tools.add(store, bases.add_packages(store, base, spec.workload_apt), spec)
 
 
-def installed(spec: ImageSpec, base: Base, store: Store) -> Image:
+def install(spec: ImageSpec, base: Base, store: Store) -> Image:
     """The base with the venv complete, but none of the spec's settings or copied files."""
     with parallel.Pool(1) as meanwhile:
-        installing = meanwhile.submit(system_of, spec, base, store)
+        installing = meanwhile.submit(add_system, spec, base, store)
         if spec.installed is None:
             wheels = layers.install(store, spec, len(base.image.layers))
         else:
             from jaxstack.engines import ontop
 
-            wheels = ontop.wheels(store, spec, base)
+            wheels = ontop.install(store, spec, base)
     system = installing.result()
-    described = venv.files(store, system, spec, wheels.versions)
+    described = venv.make_files(store, system, spec, wheels.versions)
     # A workload's layers lie on top of its stack's, as Docker shares only a common bottom of layers.
     return base.image.with_layers(
         [

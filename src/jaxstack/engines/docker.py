@@ -16,7 +16,7 @@ from jaxstack.oci.formats import canonical
 from jaxstack.oci.layer import Layer
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
-from jaxstack.oci.writer import layer_from_tar
+from jaxstack.oci.writer import compress_tar
 from jaxstack.runtime import docker
 from jaxstack.source import files
 from jaxstack.source.files import File
@@ -31,21 +31,21 @@ if TYPE_CHECKING:
 def build(spec: ImageSpec, base: Base, store: Store) -> Image:
     if spec.installed is not None:
         raise InputError(f"{spec.name} is on a published stack, which only the direct engine can build on.")
-    dockerfile = render.dockerfile(spec, spec.name)
+    dockerfile = render.make_dockerfile(spec, spec.name)
     with docker.daemon() as client, store.scratch() as scratch:
         context = [
             File("Dockerfile", dockerfile.encode()),
             File("requirements.txt", spec.lock.bare().encode()),
         ]
-        for name, content in render.staged(spec).items():
+        for name, content in render.list_staged(spec).items():
             with (scratch / name).open("wb") as file:
                 files.write_tar(content, file)
             context.append(File(name, scratch / name))
         if spec.needs_docker or spec.run:
-            start = direct.installed(spec, base, store)
+            start = direct.install(spec, base, store)
         else:
-            start = direct.system_of(spec, base, store).image
-            context += context_wheels(Supply(store, spec))
+            start = direct.add_system(spec, base, store).image
+            context += fetch_wheels(Supply(store, spec))
         # Only for its errors: ADD too would replace a folder with a file.
         layouts.read(store, spec, base, start).place(spec.copied)
         with (scratch / "context").open("w+b") as archive:
@@ -58,9 +58,9 @@ def build(spec: ImageSpec, base: Base, store: Store) -> Image:
     return image
 
 
-def context_wheels(supply: Supply) -> Iterator[File]:
+def fetch_wheels(supply: Supply) -> Iterator[File]:
     """The wheels, and wheels.txt, which lists them with their hashes."""
-    wheels = sourcebuild.wheels(supply, supply.spec.lock.pins.values())
+    wheels = sourcebuild.obtain_wheels(supply, supply.spec.lock.pins.values())
     with (
         progress.step(
             f"fetching {len(wheels)} wheels", sum(wheel.artifact.size for wheel in wheels)
@@ -81,7 +81,7 @@ def _run(client: "DockerClient", context: IO[bytes], base: str, spec: ImageSpec)
         buildargs={"BASE": base},
         labels={INPUTS_LABEL: spec.inputs},
         platform=str(spec.platform),
-        network_mode=docker.outside_network(client),
+        network_mode=docker.choose_network(client),
         rm=True,
         forcerm=True,
         decode=True,
@@ -126,7 +126,7 @@ def _save(
         with member(name) as content:
             # Docker's containerd store saves layers compressed; its classic store saves them plain.
             plain: Any = gzip.GzipFile(fileobj=content) if content.peek(2)[:2] == b"\x1f\x8b" else content
-            return layer_from_tar(store, compression, plain)
+            return compress_tar(store, compression, plain)
 
     with parallel.Pool(parallel.CORES) as pool:
         return Image(

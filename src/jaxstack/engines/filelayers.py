@@ -29,9 +29,9 @@ _MOST_LAYERS = {"large": 4, "data": 2, "code": 8}
 _SPLIT = 8 << 20
 
 
-def copied(store: Store, spec: ImageSpec, files: Sequence[File]) -> list[Layer]:
+def pack_copied(store: Store, spec: ImageSpec, files: Sequence[File]) -> list[Layer]:
     with parallel.Pool(parallel.CORES) as pool:
-        return pool.each(lambda group: pack(store, spec, group[1], group[0]), _groups(files).items())
+        return pool.each(lambda group: pack(store, spec, group[1], group[0]), _split(files).items())
 
 
 def is_copied(layer: Layer) -> bool:
@@ -55,7 +55,7 @@ def pack(store: Store, spec: ImageSpec, files: Iterable[File], comment: str) -> 
     return layer
 
 
-def _groups(files: Sequence[File]) -> dict[str, Sequence[File]]:
+def _split(files: Sequence[File]) -> dict[str, Sequence[File]]:
     """By each layer's comment. The split depends on the files alone, so every machine makes the same."""
     if _weight(files) < _LIGHT:
         return {_COPIED: files} if files else {}

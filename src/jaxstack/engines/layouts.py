@@ -87,11 +87,12 @@ def read(store: Store, spec: ImageSpec, base: Base, image: Image) -> Layout:
     layout, into_venv = Layout(), any(file.path.startswith("opt/venv/") for file in spec.copied)
     for layer in image.layers:
         if into_venv or not layer.packages:
-            layout = _above(store, layout, layer, is_ours=bool(layer.key) and layer not in base.image.layers)
+            is_ours = bool(layer.key) and layer not in base.image.layers
+            layout = _apply_layer(store, layout, layer, is_ours=is_ours)
     return layout
 
 
-def _above(store: Store, below: Layout, layer: Layer, *, is_ours: bool) -> Layout:
+def _apply_layer(store: Store, below: Layout, layer: Layer, *, is_ours: bool) -> Layout:
     """The layout after `layer`. What a layer that `is_ours` says about folders is what is to be undone."""
 
     def scan() -> Layout:

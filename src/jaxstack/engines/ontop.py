@@ -24,7 +24,7 @@ _VERSIONS = Table("published-versions", dict[str, str])
 _REMOVED = Table("published-files", list[str])
 
 
-def wheels(store: Store, spec: ImageSpec, base: Base) -> Installed:
+def install(store: Store, spec: ImageSpec, base: Base) -> Installed:
     """Only what the image does not hold already."""
     assert spec.installed is not None
     if spec.tools and tools.PACKAGES in base.system:

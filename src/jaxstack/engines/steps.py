@@ -19,7 +19,7 @@ MAX_LAYERS = 120
 _STEPS = Table("steps", Layer, lambda layer: [layer.digest], shared=True)
 
 
-def applied(store: Store, spec: ImageSpec, image: Image) -> Image:
+def run(store: Store, spec: ImageSpec, image: Image) -> Image:
     """The image after the spec's steps, and one more that updates its manifest and looks its user up."""
     if not spec.run and not spec.user:
         return image
@@ -32,12 +32,15 @@ def applied(store: Store, spec: ImageSpec, image: Image) -> Image:
     steps.append(([*describe, *filter(None, [spec.user])], "describing the image"))
     for number, (command, comment) in enumerate(steps, start=1):
         # Each step's files are newer than the last one's, so Python and make notice an edited source.
-        image = image.with_layers([_layer(store, spec, image, command, comment, SOURCE_TIME + 60 * number)])
+        layer = _run_one(store, spec, image, command, comment, SOURCE_TIME + 60 * number)
+        image = image.with_layers([layer])
     return image
 
 
-def _layer(store: Store, spec: ImageSpec, image: Image, command: list[str], comment: str, time: int) -> Layer:
-    label = comment.strip().splitlines()[0][:100]
+def _run_one(
+    store: Store, spec: ImageSpec, image: Image, command: list[str], comment: str, time: int
+) -> Layer:
+    folder, label = image.workdir, comment.strip().splitlines()[0][:100]
 
     def check(outcome: process.Outcome) -> None:
         if outcome.status:
@@ -45,12 +48,10 @@ def _layer(store: Store, spec: ImageSpec, image: Image, command: list[str], comm
             raise JaxstackError(f"{spec.name}: `{label}` exited with status {outcome.status}\n{last}".strip())
 
     def make() -> Layer:
-        job = replace(
-            changes.job(command, folder=image.workdir), log=lambda line: progress.say(f"  | {line}")
-        )
+        job = replace(changes.make_job(command, folder=folder), log=lambda line: progress.say(f"  | {line}"))
         with progress.step(label):
-            return changes.layer(store, image, job, check, comment, spec.compression, time)
+            return changes.capture(store, image, job, check, comment, spec.compression, time)
 
     below = [layer.diff_id for layer in image.layers]
-    key = key_of(LAYER_FORMAT, spec.compression, changes.script(), below, image.env, image.workdir, command)
+    key = key_of(LAYER_FORMAT, spec.compression, changes.read_script(), below, image.env, folder, command)
     return store.get_or_make(_STEPS, key, make, lambda layer: layer.is_readable)

@@ -55,7 +55,7 @@ class Slots:
         self._changed = threading.Condition()
 
     @contextmanager
-    def taken(self, weight: int) -> Iterator[None]:
+    def take(self, weight: int) -> Iterator[None]:
         """The heaviest work that waits goes first, so that no long task runs alone at the end."""
         with self._changed:
             self._waiting.append(weight)
@@ -78,7 +78,7 @@ def checkpoint() -> None:
             raise CancelledError
 
 
-def interruptible(work: Callable[[], R], seconds: float = float("inf")) -> R:
+def run_interruptibly(work: Callable[[], R], seconds: float = float("inf")) -> R:
     """Do work that may block where no `checkpoint` is, as on a socket. TimeoutError after `seconds`.
 
     It runs in a thread that nobody waits for once the result is no longer wanted.

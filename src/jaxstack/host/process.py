@@ -43,7 +43,7 @@ def tail(output: str, lines: int = 25) -> str:
 
 
 @contextmanager
-def started(command: Sequence[str | Path], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+def start(command: Sequence[str | Path], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
     """A child that ends with the block. It gets SIGTERM first, so that it can clean up."""
     with subprocess.Popen(command, **options) as child:
         try:
@@ -77,7 +77,7 @@ def capture(
     source = subprocess.PIPE if stdin else subprocess.DEVNULL
     with (
         stdout.open("wb") if stdout else nullcontext(subprocess.PIPE) as sink,
-        started(command, env=env, cwd=cwd, stdin=source, stdout=sink, stderr=subprocess.PIPE) as child,
+        start(command, env=env, cwd=cwd, stdin=source, stdout=sink, stderr=subprocess.PIPE) as child,
     ):
         if child.stdin:
             threading.Thread(target=_feed, args=(child.stdin, stdin), daemon=True).start()
@@ -147,7 +147,7 @@ def run(
 
 def attach(command: Sequence[str | Path]) -> int:
     """Run on this process's own stdin, stdout and stderr, and return the exit status as a shell would."""
-    with started(command) as child:
+    with start(command) as child:
         status = child.wait()
     return status if status >= 0 else 128 - status
 

@@ -1,6 +1,6 @@
 """Each package's origin: the one source that pip would take it from, or uv under uv's settings.
 
-A resolver is shown `page(name)`, and `settle` is told what it picked, until no page changes. A package
+A resolver is shown `page(name)`, and `record_pick` is told what it picked, until no page changes. A package
 that several sources offer is first shown with all of them and no dates, so a date never picks the source.
 """
 
@@ -76,7 +76,7 @@ class Chooser:
             del self._pages[name]
         return bool(new) and self.rules.formats.prefer_binary
 
-    def settle(self, name: str, version: Version) -> bool:
+    def record_pick(self, name: str, version: Version) -> bool:
         """Note the resolver's pick. Returns whether the page has changed, so that it must pick again."""
         if (page := self.page(name)) is None:
             return False

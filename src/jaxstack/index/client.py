@@ -126,7 +126,7 @@ class Index:
             return None
         return [each or self.sources.default or "" for each in locations]
 
-    def files(self, name: str) -> list[File]:
+    def list_files(self, name: str) -> list[File]:
         """All that any source offers under `name`. A refusal matters only if no source has the package."""
         sources = self.sources
         indexes = [*sources.first, sources.default, *sources.extra, *self.fallback]
@@ -191,7 +191,7 @@ class Index:
 
         return self._once(("login", index), ask)
 
-    def size(self, file: File) -> int:
+    def fetch_size(self, file: File) -> int:
         if file.size is not None:
             return file.size
         with self.get(file.url, file.filename) as response:

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urlsplit
 from packaging.utils import canonicalize_name
 
 from jaxstack.errors import InputError
-from jaxstack.index.settings import location
+from jaxstack.index.settings import resolve_location
 
 MAX_BYTES = 64 << 20
 PYLOCK = re.compile(r"pylock(\.[^.]+)?\.toml")
@@ -30,7 +30,7 @@ class LockedFile:
     """Where it is, if it is on this machine."""
 
 
-def toml(path: Path, *, whole: bool = False) -> dict[str, Any]:
+def read_toml(path: Path, *, whole: bool = False) -> dict[str, Any]:
     """Any TOML file of the project. The result is shared: do not change it."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} may be {MAX_BYTES >> 20} MiB at most.")
@@ -47,7 +47,7 @@ def _parse(text: str, only_packages: bool) -> dict[str, Any]:
 
 def list_files(path: Path) -> Iterator[LockedFile]:
     """Every wheel and archive that a uv.lock, poetry.lock or pylock.toml lists."""
-    data = toml(path, whole=True)
+    data = read_toml(path, whole=True)
     for package in _list_packages(data):
         source = package.get("source") or {}
         place = source.get("path") or (source.get("url") if source.get("type") != "legacy" else None)
@@ -56,7 +56,7 @@ def list_files(path: Path) -> Iterator[LockedFile]:
         for file in files:
             # In uv.lock, a path in a folder that serves as an index starts from that folder.
             folder = path.parent / source.get("registry", "")
-            url = location(file.get("path") or file.get("url") or place or "unknown://", folder)
+            url = resolve_location(file.get("path") or file.get("url") or place or "unknown://", folder)
             local = url if url.startswith("/") else unquote(urlsplit(url).path)
             yield LockedFile(
                 canonicalize_name(package["name"]),
@@ -82,9 +82,10 @@ def list_locations(path: Path, public: str) -> Iterator[tuple[str, str]]:
     """
 
     def locate_index(url: str) -> str:
-        return "" if urlsplit(url).hostname == urlsplit(public).hostname else location(url, path.parent)
+        is_public = urlsplit(url).hostname == urlsplit(public).hostname
+        return "" if is_public else resolve_location(url, path.parent)
 
-    data = toml(path)
+    data = read_toml(path)
     for package in _list_packages(data):
         name, source = canonicalize_name(package["name"]), package.get("source") or {}
         if url := source.get("registry") or package.get("index"):
@@ -94,5 +95,5 @@ def list_locations(path: Path, public: str) -> Iterator[tuple[str, str]]:
                 yield name, locate_index(source.get("url", public))
         elif not source:
             for file in (*package.get("wheels", ()), *([package["sdist"]] if "sdist" in package else ())):
-                url = file.get("url") or Path(location(file["path"], path.parent)).as_uri()
+                url = file.get("url") or Path(resolve_location(file["path"], path.parent)).as_uri()
                 yield name, f"{url}#sha256={quote(file.get('hashes', {}).get('sha256', ''))}"

@@ -38,7 +38,7 @@ class _Server(ThreadingTCPServer):
 
 
 @contextmanager
-def serving(chooser: Chooser) -> Iterator[str]:
+def serve(chooser: Chooser) -> Iterator[str]:
     """Yield the index's URL. An error that a request met is raised when the block ends."""
     with _Server(chooser) as server:
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()

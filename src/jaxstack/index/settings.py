@@ -69,42 +69,42 @@ def read_uv_settings() -> Sources:
     for path in [Path(chosen)] if chosen else [Path("uv.toml"), user, Path("/etc/uv/uv.toml")]:
         if path.is_file():
             try:
-                sources = sources.over(of_uv_table(tomllib.loads(path.read_text("utf-8-sig")), path.parent))
+                sources = sources.over(read_uv_table(tomllib.loads(path.read_text("utf-8-sig")), path.parent))
             except (ValueError, KeyError, TypeError) as error:
                 raise InputError(f"{path}: cannot read uv's settings: {error}") from None
     return sources
 
 
-def of_uv_table(table: dict[str, Any], folder: Path) -> Sources:
+def read_uv_table(table: dict[str, Any], folder: Path) -> Sources:
     """A uv.toml, or a pyproject.toml's [tool.uv]. Paths are read from `folder`."""
     default, links = table.get("index-url"), list(table.get("find-links", []))
     first: list[str] = []
     for index in table.get("index", []):
         if index.get("default"):
-            default = index_url(index, folder)
+            default = read_index_url(index, folder)
         elif not index.get("explicit"):
-            (links if index.get("format") == "flat" else first).append(index_url(index, folder))
+            (links if index.get("format") == "flat" else first).append(read_index_url(index, folder))
     sources = Sources(
         default,
         (*first, *table.get("extra-index-url", [])),
-        find_links=tuple(location(link, folder) for link in links),
+        find_links=tuple(resolve_location(link, folder) for link in links),
         no_index=bool(table.get("no-index")),
         best_match=table.get("index-strategy") == "unsafe-best-match",
         trusted_hosts=tuple(table.get("allow-insecure-host", [])),
     )
-    return of_uv_table(table["pip"], folder).over(sources) if "pip" in table else sources
+    return read_uv_table(table["pip"], folder).over(sources) if "pip" in table else sources
 
 
-def index_url(index: dict[str, Any], folder: Path) -> str:
+def read_index_url(index: dict[str, Any], folder: Path) -> str:
     """An entry of uv's [[index]], with the login that uv's variables give for its name."""
-    return with_login(location(index["url"], folder), f"UV_INDEX_{index.get('name', '')}")
+    return add_login(resolve_location(index["url"], folder), f"UV_INDEX_{index.get('name', '')}")
 
 
-def location(text: str, folder: Path) -> str:
+def resolve_location(text: str, folder: Path) -> str:
     return text if "://" in text or text.startswith("${") else os.path.normpath(folder.absolute() / text)
 
 
-def with_login(url: str, prefix: str) -> str:
+def add_login(url: str, prefix: str) -> str:
     """With the values of PREFIX_USERNAME and PREFIX_PASSWORD, if either is set."""
     names = [re.sub(r"\W", "_", f"{prefix}_{part}").upper() for part in ("USERNAME", "PASSWORD")]
     user, password = (quote(os.environ.get(name, ""), safe="") for name in names)
@@ -114,4 +114,4 @@ def with_login(url: str, prefix: str) -> str:
 def _parse_index(setting: str) -> str:
     """uv takes `URL` or `NAME=URL`."""
     match = re.fullmatch(r"([\w.-]+)=(.+)", setting)
-    return with_login(match[2], f"UV_INDEX_{match[1]}") if match else setting
+    return add_login(match[2], f"UV_INDEX_{match[1]}") if match else setting

@@ -10,7 +10,7 @@ from jaxstack.host.platforms import GLIBC_MINOR, Platform
 
 
 @cache
-def ranks(python: str, platform: Platform) -> dict[tags.Tag, int]:
+def rank_tags(python: str, platform: Platform) -> dict[tags.Tag, int]:
     """The wheel tags that the image takes, the best first."""
     aliases = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
     systems = []
@@ -25,9 +25,9 @@ def ranks(python: str, platform: Platform) -> dict[tags.Tag, int]:
     return {tag: rank for rank, tag in enumerate(ordered)}
 
 
-def preference(filename: str, python: str, platform: Platform) -> tuple[int, BuildTag] | None:
+def rank_file(filename: str, python: str, platform: Platform) -> tuple[int, BuildTag] | None:
     """Higher is better, and a source archive is lowest. None if the wheel does not fit the image."""
-    known = ranks(python, platform)
+    known = rank_tags(python, platform)
     if not filename.endswith(".whl"):
         return -len(known), ()
     try:

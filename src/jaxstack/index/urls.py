@@ -44,7 +44,7 @@ def expand(text: str) -> str:
     return VARIABLE.sub(substitute, text)
 
 
-def as_written(url: str, templates: Iterable[str]) -> str:
+def restore_variables(url: str, templates: Iterable[str]) -> str:
     """`url`, which a tool printed, with the variables of the template that it was made from put back."""
     for template in templates:
         # A git reference has become a commit, so only the repository is compared.

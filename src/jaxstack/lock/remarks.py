@@ -53,7 +53,7 @@ def explain_laggards(cache: Cache, stack: Stack, locks: Locks) -> Iterator[str]:
         except JaxstackError as error:
             reason = str(error).replace("your requirements are unsatisfiable", f"{newest} does not fit")
         else:
-            others = [each.name for each in changes.of_pins(pins, moved) if each.is_move]
+            others = [each.name for each in changes.compare_pins(pins, moved) if each.is_move]
             others = [moved[each].requirement for each in others if each != name]
             effect = f", which also takes {', '.join(others)}" if others else ""
             reason = f"It gave way to other pins. To take it, ask for `{asked}`{effect}."
@@ -62,7 +62,7 @@ def explain_laggards(cache: Cache, stack: Stack, locks: Locks) -> Iterator[str]:
 
 
 def _note_moved_cuda(stack: Stack, locks: Locks) -> Iterator[str]:
-    changed = changes.of_pins(locks.followed, locks.pins)
+    changed = changes.compare_pins(locks.followed, locks.pins)
     if moved := [each for each in changed if each.is_move and accelerators.is_cuda_library(each.name)]:
         users = accelerators.list_users(locks.pins, [each.name for each in moved])
         cause = ", ".join(name for name in users if name not in accelerators.JAX_FAMILY) or "the project"
@@ -113,7 +113,7 @@ def _is_exact(line: Requirement) -> bool:
 def _is_far_behind(index: Index, name: str, pinned: Version, newest: Version) -> bool:
     if newest <= pinned or newest.release[:2] != pinned.release[:2]:
         return newest > pinned
-    uploaded = {file.version: file.uploaded for file in index.files(name) if file.uploaded}
+    uploaded = {file.version: file.uploaded for file in index.list_files(name) if file.uploaded}
     return pinned in uploaded and newest in uploaded and uploaded[newest] - uploaded[pinned] >= FAR_BEHIND
 
 

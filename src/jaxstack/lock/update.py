@@ -18,7 +18,7 @@ from jaxstack.readers import projectsettings
 from jaxstack.solver import releases, resolvers
 
 
-def current(cache: Cache, stack: Stack, *, afresh: bool = False) -> Locks:
+def load_current(cache: Cache, stack: Stack, *, afresh: bool = False) -> Locks:
     return load_all(cache, [stack], afresh=afresh)[stack.name]
 
 
@@ -77,7 +77,8 @@ def correct_substitutes(cache: Cache, stack: Stack, locks: Locks) -> Locks | Non
     again = locks
     try:
         if audit.has_private_sources(locks):
-            Index(locks.declared.sources, retries=False).files("jax")  # With no network, this fails at once.
+            # With no network, this fails at once.
+            Index(locks.declared.sources, retries=False).list_files("jax")
             with progress.reporting(progress.SILENT):
                 again = resolve(cache, stack, locks)
     except InputError:

@@ -23,7 +23,7 @@ class Device:
     apt: tuple[str, ...] = ()
     """Debian packages that go above the base, which all devices share."""
 
-    def unproven(self, statuses: Mapping[str, str]) -> list[str]:
+    def list_unproven(self, statuses: Mapping[str, str]) -> list[str]:
         """The checks that keep an image from being published, given each result's status by its name."""
         proven = {name for name, status in statuses.items() if status == "pass"}
         proven |= {name for name in _MAY_WARN if statuses.get(name) == "warn"}

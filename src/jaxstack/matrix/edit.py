@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
         return yaml.ScalarNode(_ALIAS, f"*{event.anchor}", event.start_mark, event.end_mark)
 
 
-def data_of(path: Path, content: bytes) -> dict[str, Any]:
+def read_data(path: Path, content: bytes) -> dict[str, Any]:
     """The matrix's keys and values, with a short `jax` spelled out."""
     data = document.parse(path, content).data
     versions = schema.versions_as_keys(data.get("jax") or {})
@@ -35,7 +35,7 @@ def data_of(path: Path, content: bytes) -> dict[str, Any]:
 
 def put(path: Path, content: bytes, keys: Sequence[str], value: Any) -> bytes:
     """`content` with `value` at `keys`, in the style that its neighbours have."""
-    wanted = section = copy.deepcopy(data_of(path, content))
+    wanted = section = copy.deepcopy(read_data(path, content))
     for key in keys[:-1]:
         section[key] = section[key] if section.get(key) else {}
         section = section[key]
@@ -47,22 +47,22 @@ def put(path: Path, content: bytes, keys: Sequence[str], value: Any) -> bytes:
         text = _spell_out_versions(text)
     edited = _put(text, yaml.compose(text, _Loader), keys, wanted).encode(encoding)
     with suppress(InputError):
-        if data_of(path, edited) == wanted:
+        if read_data(path, edited) == wanted:
             return edited
     raise InputError(
         f"{path}: `{'.'.join(keys)}` cannot be set without changing other entries, which share its section "
-        f"through an anchor. Give the section its own keys, or write `{entry(keys[-1], value)}` there."
+        f"through an anchor. Give the section its own keys, or write `{format_entry(keys[-1], value)}` there."
     )
 
 
-def section_of(data: dict[str, Any], jax: str, workload: str | None) -> list[str]:
+def find_section(data: dict[str, Any], jax: str, workload: str | None) -> list[str]:
     """The keys of a workload's section, or else a version's, spelled as the file spells them."""
     if workload:
         return ["workloads", workload]
     return ["jax", next(written for written in data["jax"] if values.version(written) == jax)]
 
 
-def entry(key: str, value: Any) -> str:
+def format_entry(key: str, value: Any) -> str:
     """A key and its value on one line."""
     return f"{_dump(key)}: {_dump(value)}"
 
@@ -70,7 +70,7 @@ def entry(key: str, value: Any) -> str:
 def _dump(value: Any) -> str:
     """In YAML's flow style."""
     if isinstance(value, dict):
-        return "{" + ", ".join(entry(*item) for item in value.items()) + "}"
+        return "{" + ", ".join(format_entry(*item) for item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_dump, value)) + "]"
     if value is None:
@@ -115,7 +115,8 @@ def _put(text: str, mapping: Any, keys: Sequence[str], wanted: dict[str, Any]) -
             return text[:at] + "".join(f", {item}" for item in added) + text[at:]
         return _insert_lines(text, at, node.start_mark.column, [f"- {item}" for item in added])
     if deeper and node.tag == _ALIAS:
-        return _replace(text, node, f"{{<<: {node.value}, {entry(deeper[0], wanted[key][deeper[0]])}}}")
+        added_entry = format_entry(deeper[0], wanted[key][deeper[0]])
+        return _replace(text, node, f"{{<<: {node.value}, {added_entry}}}")
     return _replace(text, node, _dump(wanted[key]))
 
 
@@ -133,12 +134,12 @@ def _append(text: str, mapping: Any, key: str, value: Any) -> str:
     if mapping.flow_style:
         at = _find_end(text, mapping.value[-1][1]) if mapping.value else mapping.end_mark.index - 1
         gap = "" if not mapping.value else " , " if text[at - 1] == ":" else ", "
-        return f"{text[:at]}{gap}{entry(key, value)}{text[at:]}"
+        return f"{text[:at]}{gap}{format_entry(key, value)}{text[at:]}"
     (first, _), (last_key, last) = mapping.value[0], mapping.value[-1]
-    indent, lines = first.start_mark.column, [entry(key, value)]
+    indent, lines = first.start_mark.column, [format_entry(key, value)]
     if isinstance(last, yaml.MappingNode) and not last.flow_style and isinstance(value, dict):
         step = " " * (last.value[0][0].start_mark.column - last_key.start_mark.column)
-        lines = [f"{_dump(key)}:", *(step + entry(*item) for item in value.items())]
+        lines = [f"{_dump(key)}:", *(step + format_entry(*item) for item in value.items())]
     return _insert_lines(text, _find_end(text, last), indent, lines)
 
 

@@ -184,7 +184,7 @@ def _apply(stack: Stack, settings: schema.Settings, source: Document, *keys: str
         resolution=settings.resolution or stack.resolution,
         overrides=(*stack.overrides, *settings.overrides),
         tools=tuple(sorted({*stack.tools, *settings.tools})),
-        env=variables.over(variables.over(stack.env, settings.env), own_env),
+        env=variables.merge(variables.merge(stack.env, settings.env), own_env),
         user=settings.user or stack.user,
         entrypoint=stack.entrypoint if settings.entrypoint is None else tuple(settings.entrypoint),
         waivers=(*stack.waivers, *waivers),

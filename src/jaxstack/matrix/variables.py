@@ -22,7 +22,7 @@ def expand(name: str, value: str, earlier: str) -> str:
     return earlier.join(pieces)
 
 
-def over(earlier: Mapping[str, str], later: Mapping[str, str]) -> dict[str, str]:
+def merge(earlier: Mapping[str, str], later: Mapping[str, str]) -> dict[str, str]:
     """Merge both. A reference to a variable that `earlier` does not set is kept."""
     extended = {
         name: expand(name, text, earlier[name]) if name in earlier else text for name, text in later.items()

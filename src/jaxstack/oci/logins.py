@@ -78,18 +78,18 @@ def _reading_settings() -> Iterator[Settings]:
 def _find_for_host(settings: Settings, host: str) -> Login:
     server = f"https://{DOCKER_HUB}/v1/" if host == DOCKER_HUB else host
     if helper := _choose_helper(settings, server):
-        return _from_helper(helper, server)
+        return _ask_helper(helper, server)
     entries = _section(settings, "auths")
     # Older clients stored an address such as https://HOST/v1/. Any other path names someone's repository.
     aliases = (key for key in entries if _normalize(key) in (host, f"{host}/v1", f"{host}/v2"))
-    return _from_entry(entries.get(server) or next(filter(None, map(entries.get, aliases)), {}))
+    return _parse_entry(entries.get(server) or next(filter(None, map(entries.get, aliases)), {}))
 
 
 def _read(settings: Settings, key: str) -> Login:
     """The login under exactly this key. Its entry is empty if a helper keeps it."""
-    login = _from_entry(_section(settings, "auths").get(key) or {})
+    login = _parse_entry(_section(settings, "auths").get(key) or {})
     if login.is_anonymous and (helper := _choose_helper(settings, key)):
-        return _from_helper(helper, key)
+        return _ask_helper(helper, key)
     return login
 
 
@@ -107,7 +107,7 @@ def _choose_helper(settings: Settings, key: str) -> str | None:
     return f"docker-credential-{name}" if name else None
 
 
-def _from_entry(entry: Settings) -> Login:
+def _parse_entry(entry: Settings) -> Login:
     basic = entry.get("auth") or _basic(entry.get("username"), entry.get("password"))
     secrets = (basic, entry.get("identitytoken", ""), entry.get("registrytoken", ""))
     return Login(*("".join(secret.split()) for secret in secrets))
@@ -120,7 +120,7 @@ def _settings_files() -> list[Path]:
     return [docker, *(Path(os.environ[name], rest) for name, rest in podman.items() if os.environ.get(name))]
 
 
-def _from_helper(program: str, server: str) -> Login:
+def _ask_helper(program: str, server: str) -> Login:
     if not shutil.which(program):
         raise ValueError(f"Docker's settings name the credential helper {program}, which is not on PATH")
     outcome = process.capture([program, "get"], stdin=server.encode(), timeout=refusals.SILENCE_SECONDS)

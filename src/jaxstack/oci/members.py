@@ -10,7 +10,7 @@ from jaxstack.oci.formats import CHUNK, GZIP
 from jaxstack.oci.layer import Layer, fetch_all
 from jaxstack.oci.model import Image
 from jaxstack.oci.store import Store
-from jaxstack.oci.writer import layer_from_tar
+from jaxstack.oci.writer import compress_tar
 
 
 def join(store: Store, image: Image) -> Image:
@@ -18,7 +18,7 @@ def join(store: Store, image: Image) -> Image:
 
     def rewrite(layer: Layer) -> Layer:
         with layer.open_tar() as archive:
-            return replace(layer_from_tar(store, "gzip", archive), comment=layer.comment)
+            return replace(compress_tar(store, "gzip", archive), comment=layer.comment)
 
     fetch_all(image.layers)
     with parallel.Pool(parallel.CORES) as pool:

@@ -20,7 +20,7 @@ _PULLED = Table("pulled", Image, lambda image: image.blobs)
 def resolve(reference: str) -> str:
     """The digest of what the reference names, which may be an index of several platforms."""
     name, version = names.split(reference)
-    return Repository(name).digest(version)
+    return Repository(name).read_digest(version)
 
 
 def open_image(store: Store, reference: str, platform: str) -> Image:

@@ -59,7 +59,7 @@ class RegistryError(JaxstackError):
         super().__init__(f"cannot {action} {name}: {self.said}\n{_advice(cause, name, writing)}".strip())
 
 
-def retrying(work: Callable[[], T], limits: Limits) -> T:
+def retry(work: Callable[[], T], limits: Limits) -> T:
     """Do `work`, and again while it fails in a way that may not last."""
     tries: Counter[Cause] = Counter()
     waited = 0

@@ -49,7 +49,7 @@ class Repository:
 
         return self.sessions.get(self.name) or self.sessions.setdefault(self.name, Session(self.name))
 
-    def tags(self) -> list[str]:
+    def list_tags(self) -> list[str]:
         tags: list[str] = []
         for page in self._read_pages("tags/list?n=1000"):
             tags += page.json().get("tags") or []
@@ -58,7 +58,7 @@ class Repository:
     def has(self, tag: str) -> bool:
         return self._get(f"manifests/{tag}", "HEAD").status != 404
 
-    def manifest(self, reference: str) -> bytes | None:
+    def read_manifest(self, reference: str) -> bytes | None:
         """The manifest of a tag or a digest, if there is one."""
         if known := self._manifests.get(reference):
             return known
@@ -70,14 +70,14 @@ class Repository:
         return self._manifests.setdefault(digest, reply.content)
 
     def require_manifest(self, reference: str) -> bytes:
-        if (manifest := self.manifest(reference)) is None:
+        if (manifest := self.read_manifest(reference)) is None:
             raise RegistryError(self.name, f"it has no {reference}", Cause.ABSENT, writing=False)
         return manifest
 
-    def digest(self, tag: str) -> str:
+    def read_digest(self, tag: str) -> str:
         return digest_of(self.require_manifest(tag))
 
-    def labels(self, reference: str) -> dict[str, str]:
+    def read_labels(self, reference: str) -> dict[str, str]:
         config = json.loads(self.require_manifest(reference)).get("config")
         content = config and self.read(config["digest"])
         return (json.loads(content or b"{}").get("config") or {}).get("Labels") or {}
@@ -110,7 +110,7 @@ class Repository:
 
         self.retry(attempt)
 
-    def referrers(self, digest: str) -> list[dict[str, Any]]:
+    def list_referrers(self, digest: str) -> list[dict[str, Any]]:
         """The descriptors of the manifests that refer to an image."""
         listed = self._ask_referrers_api(digest)
         return self._read_referrers_tag(digest) if listed is None else listed
@@ -132,7 +132,7 @@ class Repository:
         except RegistryError as error:
             # Registries have no common status or code for an immutable tag, so the tag itself is looked at.
             may_write = error.cause is Cause.OTHER or (error.cause is Cause.ROLE and bool(self._written))
-            if not may_write or (present := self.manifest(tag)) is None:
+            if not may_write or (present := self.read_manifest(tag)) is None:
                 raise
             if present != manifest:  # Otherwise an earlier try arrived, and only its reply was lost.
                 raise RegistryError(self.name, error.said, Cause.IMMUTABLE, writing=True) from None
@@ -195,7 +195,7 @@ class Repository:
         if self._outages:
             raise self._outages[0]
         try:
-            return refusals.retrying(work, self.limits or Limits())
+            return refusals.retry(work, self.limits or Limits())
         except RegistryError as error:
             if error.cause in (Cause.SILENT, Cause.TRANSIENT):
                 self._outages.append(error)

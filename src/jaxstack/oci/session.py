@@ -106,7 +106,7 @@ class Session:
         request = _Request(method, target, limits, body, headers or {}, sink)
         refusals.pause(self._busy_until - time.monotonic())
         try:
-            reply = parallel.interruptible(lambda: self._exchange(request, scopes))
+            reply = parallel.run_interruptibly(lambda: self._exchange(request, scopes))
         except _RefusedError as error:
             raise self._explain_refusal(error.reply, error.server, pushing, limits) from None
         except (exceptions.HTTPError, ValueError, TimeoutError, _LoginError) as error:
@@ -181,7 +181,7 @@ class Session:
         with self._logging_in:
             if not self._root:
                 # A socket's time limit does not cover the look-up of the host.
-                reply = parallel.interruptible(lambda: self._greet(limits), limits.greeting)
+                reply = parallel.run_interruptibly(lambda: self._greet(limits), limits.greeting)
                 self._root = reply.url.removesuffix("/v2/")
                 self._challenge = reply.headers.get("WWW-Authenticate", "")
             if scopes not in self._authorizations:

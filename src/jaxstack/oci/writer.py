@@ -25,7 +25,7 @@ def folder_mode(path: str) -> int:
     return _FOLDER_MODES.get(path, 0o755)
 
 
-def chunks_of(file: IO[bytes]) -> Iterable[bytes]:
+def read_chunks(file: IO[bytes]) -> Iterable[bytes]:
     return iter(partial(file.read, CHUNK), b"")
 
 
@@ -43,7 +43,7 @@ class LayerWriter:
         self._stream.write(bytes(-len(content) % BLOCK))
 
     def add_stream(self, path: str, size: int, file: IO[bytes], mode: int, owner: Owner = (0, 0)) -> None:
-        deque(self.add_passing(path, size, chunks_of(file), mode, owner), maxlen=0)
+        deque(self.add_passing(path, size, read_chunks(file), mode, owner), maxlen=0)
 
     def add_passing(
         self, path: str, size: int, chunks: Iterable[bytes], mode: int, owner: Owner = (0, 0)
@@ -109,7 +109,7 @@ def seal(stream: Stream, file: IO[bytes], store: Store, comment: str) -> Layer:
 
 
 @contextmanager
-def _opened(store: Store, compression: str) -> Iterator[tuple[Stream, IO[bytes]]]:
+def _open(store: Store, compression: str) -> Iterator[tuple[Stream, IO[bytes]]]:
     with store.scratch() as scratch, (scratch / "layer").open("wb", CHUNK) as file:
         yield Stream(file, compression), file
 
@@ -117,13 +117,13 @@ def _opened(store: Store, compression: str) -> Iterator[tuple[Stream, IO[bytes]]
 @contextmanager
 def new_layer(store: Store, compression: str, comment: str, time: int = EPOCH) -> Iterator[LayerWriter]:
     """Every entry gets `time`. Call `finish` inside the block to keep the layer."""
-    with _opened(store, compression) as (stream, file):
+    with _open(store, compression) as (stream, file):
         yield LayerWriter(stream, file, store, comment, time)
 
 
-def layer_from_tar(store: Store, compression: str, archive: IO[bytes]) -> Layer:
+def compress_tar(store: Store, compression: str, archive: IO[bytes]) -> Layer:
     """Compress a finished tar as it is, so that its diff ID stays."""
-    with _opened(store, compression) as (stream, file):
-        for chunk in chunks_of(archive):
+    with _open(store, compression) as (stream, file):
+        for chunk in read_chunks(archive):
             stream.write(chunk)
         return seal(stream, file, store, "")

@@ -71,7 +71,7 @@ class Downloads:
             failure = self._explain_gone(pin)
             for file in self._list_offered(pin):
                 if file.sha256:
-                    return Artifact(file.filename, file.sha256, self.index.size(file))
+                    return Artifact(file.filename, file.sha256, self.index.fetch_size(file))
                 try:
                     return self._download(pin, file, pin.hashes, lambda count: None)
                 except _WrongHashError as error:
@@ -119,12 +119,12 @@ class Downloads:
         if isinstance(pin.origin, Archive):
             url = self.sources.with_logins(pin.origin.url)
             return [File(Archive(url).filename, url, Version("0"))]
-        files = [file for file in self.index.files(pin.name) if file.version == Version(pin.version)]
+        files = [file for file in self.index.list_files(pin.name) if file.version == Version(pin.version)]
         files = [file for file in files if file.sha256 in (None, *pin.hashes)]
         # A file that states no hash is tried only if the lock has one that no file states.
         if {file.sha256 for file in files} >= set(pin.hashes):
             files = [file for file in files if file.sha256]
-        ranked = [(tags.preference(file.filename, self.python, self.platform), file) for file in files]
+        ranked = [(tags.rank_file(file.filename, self.python, self.platform), file) for file in files]
         fitting = [(rank, bool(file.sha256), file) for rank, file in ranked if rank is not None]
         return [file for *_, file in sorted(fitting, key=lambda entry: entry[:2], reverse=True)]
 

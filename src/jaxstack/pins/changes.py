@@ -28,10 +28,10 @@ def versions(pins: Pins) -> dict[str, str]:
     return {name: pin.version or str(pin.origin) for name, pin in pins.items()}
 
 
-def between(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change]:
+def compare(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change]:
     changes = [Change(name, before.get(name), after.get(name)) for name in sorted({*before, *after})]
     return [change for change in changes if change.before != change.after]
 
 
-def of_pins(before: Pins, after: Pins) -> list[Change]:
-    return between(versions(before), versions(after))
+def compare_pins(before: Pins, after: Pins) -> list[Change]:
+    return compare(versions(before), versions(after))

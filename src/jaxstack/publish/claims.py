@@ -36,16 +36,15 @@ def take(repository: Repository, stack: str, number: int, inputs: str) -> bool:
         raise
     with parallel.Pool(2) as pool:
         # jaxstack 0.3.0 writes a rev with no claim.
-        standing, rev = pool.each(repository.manifest, [claim, tags.rev(stack, number)])
+        standing, rev = pool.each(repository.read_manifest, [claim, tags.rev(stack, number)])
     return standing == own and rev is None
 
 
 def read_inputs(repository: Repository, stack: str, number: int) -> str | None:
     """The inputs of the image for which the number was last claimed."""
     with suppress(ValueError, LookupError, TypeError):
-        return str(
-            json.loads(repository.manifest(tags.claim(stack, number)) or b"")["annotations"][INPUTS_LABEL]
-        )
+        claim = json.loads(repository.read_manifest(tags.claim(stack, number)) or b"")
+        return str(claim["annotations"][INPUTS_LABEL])
     return None
 
 

@@ -30,7 +30,7 @@ def make(store: Store, image: Image, used: Iterable[str]) -> list[tuple[Layer, d
     """The shared records among `used` and behind them, less those whose layers are not in the image."""
     blobs = set(image.blobs)
     tables: dict[str, dict[str, str]] = {}
-    for name, (checksum, notes) in sorted(store.used_by(used).items()):
+    for name, (checksum, notes) in sorted(store.list_used(used).items()):
         if notes.shared and blobs.issuperset(notes.blobs) and store.trusts(notes):
             tables.setdefault(name.partition("/")[0], {})[name] = checksum
     groups: list[dict[str, str]] = [{}]

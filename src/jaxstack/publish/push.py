@@ -23,8 +23,6 @@ from jaxstack.publish.revisions import History, Published, Pushed
 if TYPE_CHECKING:
     from jaxstack.publish.signing import Signer
 
-__all__ = ["Admitted", "Publisher", "Pushed"]
-
 
 @dataclass(frozen=True)
 class Admitted:
@@ -68,8 +66,8 @@ class Publisher:
     def push(self, admitted: Admitted) -> Pushed:
         build = admitted.build
         with self.store.making(key_of("push", self.repository.name, build.stack.name)):
-            history = self._first_look(admitted)
-            if rev := history.standing_for(build):
+            history = self._read_history(admitted)
+            if rev := history.find_equivalent(build):
                 pushed = Pushed(rev, new=False)
             else:
                 self._upload(admitted)
@@ -83,13 +81,13 @@ class Publisher:
     def push_aside(self, admitted: Admitted, tag: str | None) -> Pushed:
         """Under this tag alone, or with None as an experiment. Deleting it leaves every other tag's image."""
         image = marks.add(admitted.build.image, tag)
-        if tag and self.repository.has(tag) and tags.used_numbers(self.repository.tags(), tag):
+        if tag and self.repository.has(tag) and tags.used_numbers(self.repository.list_tags(), tag):
             raise InputError(
                 f"`{tag}` is the moving tag of a stack in {self.repository.name}. Choose another."
             )
         tag = tag or tags.experiment(admitted.build.stack.name, image.digest)
         self._upload(replace(admitted, build=replace(admitted.build, image=image)))
-        if new := self.repository.manifest(tag) != image.manifest:
+        if new := self.repository.read_manifest(tag) != image.manifest:
             self.repository.tag(image.digest, tag)
         return Pushed(Published(self.repository.name, tag, image.digest), new)
 
@@ -103,7 +101,7 @@ class Publisher:
             self.repository.tag(base.digest, base.tag)
         return base
 
-    def _first_look(self, admitted: Admitted) -> History:
+    def _read_history(self, admitted: Admitted) -> History:
         try:
             return History(self.repository, admitted.build.stack.name)
         except RegistryError as error:
@@ -131,7 +129,9 @@ class Publisher:
     def _is_complete(self, image: Image) -> bool:
         """False if a cleanup policy has deleted one of a published image's blobs or attachments."""
         repository, kinds = self.repository, {sbom.MEDIA_TYPE, provenance.MEDIA_TYPE, REPORT_TYPE}
-        listed = [entry for entry in repository.referrers(image.digest) if entry.get("artifactType") in kinds]
+        listed = [
+            each for each in repository.list_referrers(image.digest) if each.get("artifactType") in kinds
+        ]
         with parallel.Pool(parallel.CONNECTIONS) as pool:
             blobs = pool.each(repository.has_blob, [*image.blobs, digest_of(image.config)])
             attached = pool.each(

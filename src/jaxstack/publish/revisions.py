@@ -42,7 +42,7 @@ class History:
 
     def __init__(self, repository: Repository, stack: str) -> None:
         self.repository, self.stack = repository, stack
-        self._numbers = tags.used_numbers(repository.tags(), stack)
+        self._numbers = tags.used_numbers(repository.list_tags(), stack)
         """Highest first. One has no rev if that was deleted, is about to be written, or never will be."""
         self._revs: dict[int, Published] = {}
         self._inputs: dict[str, str | None] = {}
@@ -52,7 +52,7 @@ class History:
             for read in reads:
                 read.result()
 
-    def standing_for(self, build: Build) -> Published | None:
+    def find_equivalent(self, build: Build) -> Published | None:
         """The newest rev if it stands for this build, or None if the build needs a new rev."""
         if not (newest := self._find_newest()) or newest.digest == build.image.digest:
             return newest
@@ -65,7 +65,7 @@ class History:
             revs = filter(None, pool.each(self._read, self._numbers))
         return newest if any(rev.digest == build.image.digest for rev in revs) else None
 
-    def built_from(self, alternatives: Iterable[str]) -> Published:
+    def find_by_inputs(self, alternatives: Iterable[str]) -> Published:
         """The highest rev that has the first of these inputs that any rev has."""
         for inputs in alternatives:
             for rev in self._read_all():
@@ -73,7 +73,7 @@ class History:
                     return rev
         raise self._lacking(f"{self.stack} built from today's inputs")
 
-    def numbered(self, number: int) -> Published:
+    def read_numbered(self, number: int) -> Published:
         if not (rev := self._read(number)):
             raise self._lacking(tags.rev(self.stack, number))
         return rev
@@ -82,7 +82,7 @@ class History:
         """Give an uploaded image the next free number, unless another machine has just published it."""
         for lost in range(_MOST_CLAIMS):
             self._wait_for_rival(build.inputs)
-            if rev := self.standing_for(build):
+            if rev := self.find_equivalent(build):
                 return Pushed(rev, new=False)
             if rev := self._take_next(build):
                 return Pushed(rev, new=True)
@@ -99,7 +99,7 @@ class History:
 
         Whoever writes looks for a higher rev afterwards, so the last writer leaves the highest.
         """
-        present = None if is_new else self.repository.manifest(self.stack)
+        present = None if is_new else self.repository.read_manifest(self.stack)
         digest = present and digest_of(present)
         while True:
             self._catch_up()
@@ -154,13 +154,13 @@ class History:
 
     def _read(self, number: int) -> Published | None:
         tag = tags.rev(self.stack, number)
-        if number not in self._revs and (manifest := self.repository.manifest(tag)):
+        if number not in self._revs and (manifest := self.repository.read_manifest(tag)):
             self._revs[number] = Published(self.repository.name, tag, digest_of(manifest))
         return self._revs.get(number)
 
     def _read_inputs(self, rev: Published) -> str | None:
         if rev.digest not in self._inputs:
-            self._inputs[rev.digest] = self.repository.labels(rev.digest).get(INPUTS_LABEL)
+            self._inputs[rev.digest] = self.repository.read_labels(rev.digest).get(INPUTS_LABEL)
         return self._inputs[rev.digest]
 
     def _lacking(self, what: str) -> JaxstackError:

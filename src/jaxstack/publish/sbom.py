@@ -34,7 +34,7 @@ def make(store: Store, build: Build) -> Artifact:
             f"the image has no readable /{MANIFEST}, from which its SBOM is made. Keep the template's "
             "step that runs describe.py."
         ) from None
-    vendor, release = _distribution(store, build, manifest["debian"])
+    vendor, release = _read_distribution(store, build, manifest["debian"])
     sources = manifest.get("debian_sources", {})
     system = [
         _debian(vendor, release, name, version, sources.get(name, name))
@@ -108,7 +108,7 @@ def _python(build: Build, name: str, version: str) -> Component:
     return _library("generic" if pin and pin.origin else "pypi", name, version)
 
 
-def _distribution(store: Store, build: Build, packages: dict[str, str]) -> tuple[str, str]:
+def _read_distribution(store: Store, build: Build, packages: dict[str, str]) -> tuple[str, str]:
     """Such as `debian` and `13`. Scanners know a release by its number."""
     if build.spec.base.debian:
         # Debian numbers base-files by the release, and knowing that spares reading the base.

@@ -28,7 +28,7 @@ class Signer:
             raise InputError(
                 "--sign takes a key's file or URI, not its text. For a variable, write env://NAME."
             )
-        cosign = conda.tool(cache, "cosign")
+        cosign = conda.fetch_tool(cache, "cosign")
         try:
             return cls(cache, cosign, key, process.run([cosign, "public-key", "--key", key]))
         except process.ToolError as error:

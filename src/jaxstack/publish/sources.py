@@ -86,13 +86,13 @@ def read(repository: Repository, tag: str) -> list[Source]:
     """Empty for an image that has lost its attachments, or that jaxstack did not publish."""
     found: list[Source] = []
     with _skipping_nonsense():
-        if not (manifest := repository.manifest(tag)):
+        if not (manifest := repository.read_manifest(tag)):
             return []
-        listed = repository.referrers(digest := digest_of(manifest))
+        listed = repository.list_referrers(digest := digest_of(manifest))
         reports = [entry["digest"] for entry in listed if entry.get("artifactType") == packs.REPORT_TYPE]
         for report in reports[-_MOST_ATTACHMENTS:]:
             with _skipping_nonsense():
-                attachment = json.loads(repository.manifest(report) or b"")
+                attachment = json.loads(repository.read_manifest(report) or b"")
                 if attachment["subject"]["digest"] == digest:
                     found.append(Source(repository, tag, manifest, report, attachment["layers"]))
     return found

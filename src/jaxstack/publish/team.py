@@ -92,7 +92,7 @@ class TeamStore(Store):
         from jaxstack.publish import sources
 
         if self._tags is None:
-            self._tags = sources.rank_tags(self.connect_briefly(name).tags(), self._stack)
+            self._tags = sources.rank_tags(self.connect_briefly(name).list_tags(), self._stack)
             if not self._tags:
                 self._say_once(f"  {name} has no images to reuse yet")
         if new := [tag for tag in self._tags[wave] if tag not in self._sources]:

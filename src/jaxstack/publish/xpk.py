@@ -52,7 +52,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"xpk's arguments, after `--`: {message}.")
 
 
-def workload(
+def make_workload(
     stack: Stack, arguments: Sequence[str], contents: Contents, *, preflight: bool = True
 ) -> Workload:
     """Check the user's arguments against the stack, and wrap their command."""

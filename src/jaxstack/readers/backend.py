@@ -139,7 +139,7 @@ def _run(cache: Cache, terms: Terms, package: LocalPackage, path: str) -> _Answe
         sources=terms.sources,
         build_constraints=terms.build_constraints,
     )
-    python, index = conda.tool(cache, f"python{terms.python}"), Index(terms.sources)
+    python, index = conda.fetch_tool(cache, f"python{terms.python}"), Index(terms.sources)
     # The wheel is built without the shell's variables, and its dependencies must be the ones that are locked.
     env = {name: value for name, value in os.environ.items() if _OF_THE_HOST.fullmatch(name)}
     with progress.step(f"reading the dependencies of {path}"), cache.scratch() as scratch:

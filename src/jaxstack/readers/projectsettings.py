@@ -61,7 +61,7 @@ def _read_tables(pyproject: Pyproject, lock: Path | None) -> Iterator[tuple[Path
     table = table if lock and lock.name == "uv.lock" else table | table.get("pip", {})
     yield path, {key: value for key, value in table.items() if key not in _ONLY_IN_PYPROJECT}
     if lock and lock.name == "poetry.lock" and (path := lock.with_name("poetry.toml")).is_file():
-        installer = lockfiles.toml(path).get("installer", {})
+        installer = lockfiles.read_toml(path).get("installer", {})
         yield path, {f"installer.{key}": value for key, value in installer.items()}
 
 

@@ -31,7 +31,7 @@ class Pyproject:
     def read(cls, folder: Path, name: str = "pyproject.toml") -> Self:
         """A folder with only a setup.py has an empty one."""
         folder = Path(os.path.normpath(folder.absolute()))
-        return cls(folder, lockfiles.toml(folder / name) if (folder / name).is_file() else {})
+        return cls(folder, lockfiles.read_toml(folder / name) if (folder / name).is_file() else {})
 
     def __str__(self) -> str:
         return os.path.relpath(self.folder / "pyproject.toml")
@@ -120,7 +120,7 @@ class Pyproject:
         """The nearest uv.toml or [tool.uv] in its repository. As in uv, the first hides the second."""
         for folder in (self.folder, *self.folder.parents):
             if (folder / "uv.toml").is_file():
-                return folder / "uv.toml", lockfiles.toml(folder / "uv.toml")
+                return folder / "uv.toml", lockfiles.read_toml(folder / "uv.toml")
             owner = self if folder == self.folder else Pyproject.read(folder)
             if "uv" in owner.table.get("tool", {}):
                 return folder / "pyproject.toml", owner.tool("uv")
@@ -228,7 +228,7 @@ class Pyproject:
         for owner in (self, self.workspace):
             for index in owner.tool("uv").get("index", ()):
                 if index.get("name") == name:
-                    return settings.index_url(index, owner.folder)
+                    return settings.read_index_url(index, owner.folder)
         raise InputError(
             f"{self}: [tool.uv.sources] names the index `{name}`, which [[tool.uv.index]] lacks."
         )
@@ -271,8 +271,8 @@ class Pyproject:
                 "`uv lock` so that the lock is used."
             )
         for owner in (self, top):
-            into.sources = into.sources.over(settings.of_uv_table(owner.tool("uv"), owner.folder))
-        into.sources = into.sources.over(settings.of_uv_table(uv, path.parent))
+            into.sources = into.sources.over(settings.read_uv_table(owner.tool("uv"), owner.folder))
+        into.sources = into.sources.over(settings.read_uv_table(uv, path.parent))
         kinds: dict[Any, str] = {"constraint": "constraint-dependencies", "override": "override-dependencies"}
         for kind, key in kinds.items():
             lines = [top.redirect(line, None, image, into) for line in _lines(uv, key)]
@@ -286,9 +286,9 @@ class Pyproject:
     def logins(self) -> tuple[str, ...]:
         """Those in its URLs, and those that uv's and Poetry's variables give for its named indexes."""
         top = self.workspace
-        found = [settings.index_url(each, top.folder) for each in top.tool("uv").get("index", ())]
+        found = [settings.read_index_url(each, top.folder) for each in top.tool("uv").get("index", ())]
         for source in self.tool("poetry").get("source", ()):
-            found.append(settings.with_login(source.get("url", ""), f"POETRY_HTTP_BASIC_{source['name']}"))
+            found.append(settings.add_login(source.get("url", ""), f"POETRY_HTTP_BASIC_{source['name']}"))
         return tuple(match[0] for url in (*found, *self.list_urls()) if (match := urls.LOGIN.match(url)))
 
 

@@ -133,6 +133,6 @@ def _links(link: str, folder: Path, where: str) -> str:
     if "://" in link or link.startswith("${"):
         return link
     for start in (folder, Path()):
-        if Path(found := settings.location(link, start)).exists():
+        if Path(found := settings.resolve_location(link, start)).exists():
             return found
     raise InputError(f"{where}: there is no {link} to find packages in.")

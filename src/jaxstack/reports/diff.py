@@ -80,8 +80,8 @@ class Compilation:
         return Job([*command, f"--step={inside}:{function}"], mounts, workdir=trials.WORKSPACE)
 
 
-def of_packages(a: Operand, b: Operand) -> Difference:
-    changed = changes.of_pins(a.pins, b.pins)
+def compare_packages(a: Operand, b: Operand) -> Difference:
+    changed = changes.compare_pins(a.pins, b.pins)
     local = [
         name for name, pin in a.pins.items() if isinstance(pin.origin, Local) and pin == b.pins.get(name)
     ]
@@ -89,7 +89,7 @@ def of_packages(a: Operand, b: Operand) -> Difference:
     return Difference(Side(a.name), Side(b.name), changed, unchanged, not_compared=local)
 
 
-def of_images(
+def compare_images(
     store: Store,
     a: Operand,
     b: Operand,
@@ -101,7 +101,7 @@ def of_images(
     images = [image_of(a), image_of(b)]
     sides, debian, packages = [], [], []
     for operand, image in zip((a, b), images, strict=True):
-        manifest = operands.manifest_of(store, image, operand.name)
+        manifest = operands.read_manifest(store, image, operand.name)
         debian.append(manifest["debian"])
         packages.append(_identify_packages(store, image, manifest["packages"], operand.pins))
         inventory = _run_doctor(store, operand, image, Job(["jax-doctor", "versions", "--json"]))
@@ -112,9 +112,10 @@ def of_images(
                 memory = Memory(**_run_doctor(store, operand, image, job))
             side = replace(side, memory=memory)
         sides.append(side)
-    changed = changes.between(*packages)
+    changed = changes.compare(*packages)
     unchanged = len({*packages[0], *packages[1]}) - len(changed)
-    return Difference(sides[0], sides[1], changed, unchanged, changes.between(*debian), download(*images))
+    download = measure_download(*images)
+    return Difference(sides[0], sides[1], changed, unchanged, changes.compare(*debian), download)
 
 
 def _identify_packages(store: Store, image: Image, versions: Mapping[str, str], pins: Pins) -> dict[str, str]:
@@ -125,7 +126,7 @@ def _identify_packages(store: Store, image: Image, versions: Mapping[str, str], 
     return {**versions, **origins, **{name: f"{versions[name]} (files {hashes[name][:8]})" for name in local}}
 
 
-def download(held: Image, wanted: Image) -> Download:
+def measure_download(held: Image, wanted: Image) -> Download:
     have = {layer.digest for layer in held.layers}
     new = {layer.digest: layer.size for layer in wanted.layers if layer.digest not in have}
     pairs = zip(held.layers, wanted.layers, strict=False)

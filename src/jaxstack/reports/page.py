@@ -58,12 +58,12 @@ class Overview:
     """With each layer counted once."""
 
 
-def overview(rows: Sequence[Row], images: Mapping[str, Image]) -> Overview:
+def make_overview(rows: Sequence[Row], images: Mapping[str, Image]) -> Overview:
     shares = _group_layers(images)
     return Overview(rows, shares, sum(row.size or 0 for row in rows), sum(share.size for share in shares))
 
 
-def row(
+def make_row(
     stack: Stack,
     locks: Locks,
     build: Build | None,
@@ -102,7 +102,7 @@ def _find_reference(
     if not repository:
         return None
     if ask_registry:
-        rev = revisions.History(repository, stack.name).standing_for(build)
+        rev = revisions.History(repository, stack.name).find_equivalent(build)
         return f"{repository.name}:{rev.tag}@{rev.digest}" if rev else None
     return f"{repository.name}@{build.image.digest}" if state == "pass" else None
 
@@ -125,11 +125,11 @@ def _name_largest(layers: Sequence[Layer]) -> str:
     return ", ".join(layer.comment for layer in largest if layer.comment and len(layer.comment) < 60)
 
 
-def html(overview: Overview) -> str:
+def render_html(overview: Overview) -> str:
     return _render("report.html.j2", overview, autoescape=True)
 
 
-def markdown(overview: Overview) -> str:
+def render_markdown(overview: Overview) -> str:
     return _render("report.md.j2", overview, autoescape=False)
 
 

@@ -42,7 +42,7 @@ def run(
         return process.capture(command, stdout=stdout, timeout=job.timeout, only_tail=True, log=job.log)
 
 
-def archive(store: Store, image: Image, job: Job, into: Path, top: str = "") -> Outcome:
+def run_to_tar(store: Store, image: Image, job: Job, into: Path, top: str = "") -> Outcome:
     """Run a job that writes a tar to stdout. `top` is a pattern for the tar's folder, if not the root."""
     log = into.with_name("owners.json")
     outcome = run(store, image, replace(job, owners=True, owners_log=log), stdout=into)

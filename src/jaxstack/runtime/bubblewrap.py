@@ -46,14 +46,14 @@ def command(store: Store, image: Image, job: Job) -> Iterator[list[str]]:
     # Overlayfs refuses a folder that is named twice, and only its upper position matters.
     layers = list(dict.fromkeys(reversed(unpack.unpack(image.layers))))[::-1]
     uid, gid, home = _find_account(layers, job.user_in(image))
-    program = "bwrap" if is_installed() else str(conda.tool(store, "bwrap"))
+    program = "bwrap" if is_installed() else str(conda.fetch_tool(store, "bwrap"))
     with store.scratch() as scratch:
         outer, sources = _shorten_paths(program, [*layers, _write_host_files(scratch / "top", job.network)])
         sandbox = _Sandbox(scratch, list(job.command), {"HOME": home, **image.env, **job.env})
         sandbox.options += [*_ISOLATION.split(), *_repeat("--overlay-src", sources), "--tmp-overlay", "/"]
         sandbox.options += _SYSTEM_FOLDERS.split()
         if job.owners or job.interactive:
-            sandbox.wrappers += emulation.prefix(store, image.arch)
+            sandbox.wrappers += emulation.prepare(store, image.arch)
         if job.owners:
             sandbox.add_file("/dev/restore.sh", _make_restore_script(unpack.list_altered(image.layers)))
             sandbox.command[:0] = ["/bin/sh", "/dev/restore.sh"]

@@ -75,7 +75,7 @@ def drop_working_images() -> None:
                     client.api.remove_image(name)
 
 
-def outside_network(client: "DockerClient") -> str:
+def choose_network(client: "DockerClient") -> str:
     """A daemon started with --bridge=none reaches out only through the host's network."""
     return "bridge" if client.api.networks(names=["bridge"]) else "host"
 
@@ -99,7 +99,7 @@ def container(client: "DockerClient", image: str, arch: str, job: Job) -> Iterat
     line += [f"--name={name}", f"--platform=linux/{arch}"]
     line += [f"--hostname={HOSTNAME}", "--shm-size=4g", "--entrypoint=", f"--user={job.user or 0}"]
     line += ["--gpus=all"] if job.gpus else []
-    line.append(f"--network={outside_network(client) if job.network else 'none'}")
+    line.append(f"--network={choose_network(client) if job.network else 'none'}")
     if job.interactive:
         line.append("-it" if sys.stdin.isatty() and sys.stdout.isatty() else "-i")
     line += [f"--workdir={job.workdir}"] if job.workdir else []

@@ -19,7 +19,7 @@ _NEW_USER_AND_MOUNT_NAMESPACE = 0x10000000 | 0x00020000
 _ADVICE = "Run `sudo apt-get install qemu-user-static binfmt-support`, or build on such a machine."
 
 
-def prefix(cache: Cache, arch: str) -> list[str]:
+def prepare(cache: Cache, arch: str) -> list[str]:
     """What to put before a command so that it can run programs for `arch`."""
     platform = platforms.PLATFORMS[f"linux/{arch}"]
     if platform == platforms.native() or (_BINFMT / f"qemu-{platform.machine}").exists():

@@ -48,7 +48,7 @@ class Job:
         return self.user or (is_stack and image.settings.get("User")) or "root"
 
 
-def proxies() -> dict[str, str]:
+def read_proxies() -> dict[str, str]:
     """The host's proxy variables, for a job that fetches Debian packages."""
     names = ("http_proxy", "https_proxy", "no_proxy")
     return {name: os.environ[name] for name in names if name in os.environ}

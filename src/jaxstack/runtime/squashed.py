@@ -18,18 +18,18 @@ from jaxstack.oci.store import Store
 _SIF_ARCH = {"amd64": 2, "arm64": 4}
 
 
-def sqsh(store: Store, image: Image, path: Path) -> None:
+def write_sqsh(store: Store, image: Image, path: Path) -> None:
     """`path` is a new file in a scratch folder."""
     # Every kernel with squashfs reads gzip.
     options = ["-tar", "-quiet", "-no-progress", "-exit-on-error", "-no-xattrs", "-Xcompression-level", "1"]
     options += ["-mkfs-time", str(EPOCH), "-root-time", str(EPOCH), "-root-mode", "755", "-all-root"]
-    command: list[str | Path] = [conda.tool(store, "mksquashfs"), "-", path, *options]
+    command: list[str | Path] = [conda.fetch_tool(store, "mksquashfs"), "-", path, *options]
     env = process.environment_without("SOURCE_DATE_EPOCH")  # mksquashfs refuses it beside -mkfs-time
     log = path.with_name("mksquashfs.log")
     with (
         progress.step("writing a squashfs"),
         log.open("wb") as output,
-        process.started(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=env) as child,
+        process.start(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=env) as child,
     ):
         assert child.stdin
         with suppress(BrokenPipeError), child.stdin:
@@ -37,10 +37,10 @@ def sqsh(store: Store, image: Image, path: Path) -> None:
         process.Outcome(child.wait(), "", log.read_text(errors="replace")).check("mksquashfs")
 
 
-def sif(store: Store, image: Image, path: Path) -> None:
+def write_sif(store: Store, image: Image, path: Path) -> None:
     """The same squashfs, as the one partition of a SIF. Nothing is unpacked, and no namespace is needed."""
-    sqsh(store, image, partition := path.with_name("jaxstack.sqsh"))
-    apptainer = conda.tool(store, "apptainer")
+    write_sqsh(store, image, partition := path.with_name("jaxstack.sqsh"))
+    apptainer = conda.fetch_tool(store, "apptainer")
     primary_squashfs = ["--datatype=4", "--parttype=2", "--partfs=1", f"--partarch={_SIF_ARCH[image.arch]}"]
     process.run([apptainer, "sif", "new", path])
     process.run([apptainer, "sif", "add", *primary_squashfs, "--filename=jaxstack", path, partition])

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from jax_doctor.results import Result
 from jaxstack import matrix as matrices
-from jaxstack.checks.verdict import unproven
+from jaxstack.checks.verdict import list_unproven
 from jaxstack.errors import InputError, JaxstackError, suggest
 from jaxstack.host import progress
 from jaxstack.index.client import Index, RefusedError
@@ -75,7 +75,7 @@ class Addition:
     @property
     def line(self) -> str:
         """The entry as the matrix has it."""
-        return edit.entry(self.jax, self.entry)
+        return edit.format_entry(self.jax, self.entry)
 
 
 def add(
@@ -204,13 +204,13 @@ class _Search:
         return attempt
 
     def _check(self, stack: Stack, attempt: Attempt) -> Attempt:
-        locks = update.current(self.trials.store, stack, afresh=True)
+        locks = update.load_current(self.trials.store, stack, afresh=True)
         packages = changes.versions(locks.pins)
         if same := next((each for each in self.attempts if each.packages == packages), None):
             return replace(attempt, packages=packages, failures=same.failures)
         report = self.trials.check(self.trials.build(stack, locks))
         failures = [check for check in report.checks if check.status == "fail"]
-        if not failures and (names := unproven(stack, report)):
+        if not failures and (names := list_unproven(stack, report)):
             reasons = "; ".join(check.summary for check in report.checks if check.name in names)
             raise JaxstackError(
                 f"{stack.name} cannot be checked on this machine, and is not added: {reasons}"

@@ -57,7 +57,7 @@ class Span:
         low, high = sorted([start.day, end.day])
         days = {
             day.isoformat()
-            for change in changes.of_pins(start.pins, end.pins)
+            for change in changes.compare_pins(start.pins, end.pins)
             if change.name in self._ranges and change.name not in JAX_FAMILY
             for version, day in releases.list_days(self.downloads.index, change.name).items()
             if day and self._ranges[change.name][0] < version <= self._ranges[change.name][1]
@@ -189,7 +189,7 @@ def list_steps(start: Point, end: Point) -> list[Step]:
 
     jax comes early so that, where it and a library fail only together, the library is the one named.
     """
-    changed = changes.of_pins(start.pins, end.pins)
+    changed = changes.compare_pins(start.pins, end.pins)
     # jaxlib and the plugins follow their jax; under one jax, a plugin's two wheels follow each other.
     bound = JAX_FAMILY if start.jax != end.jax else JAX_FAMILY - {"jaxlib"}
     family = tuple(change for change in changed if change.name in bound)

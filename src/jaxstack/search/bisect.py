@@ -61,7 +61,7 @@ def bisect(command: Command, good: Operand, bad: Operand) -> Finding:
     for operand in (good, bad):
         pins = operands.add_hashes(downloads.index, operand)
         ends.append(Point(pins, operand.as_of or between.find_day(downloads, pins.values())))
-    if not (count := len(changes.of_pins(ends[0].pins, ends[1].pins))):
+    if not (count := len(changes.compare_pins(ends[0].pins, ends[1].pins))):
         raise InputError(f"{good.name} and {bad.name} have the same packages. See `jaxstack diff`.")
     progress.say(f"{count} packages differ" if count > 1 else "one package differs")
     error = _check_ends(command, good, bad, _Gap(*ends))
@@ -72,7 +72,7 @@ def bisect(command: Command, good: Operand, bad: Operand) -> Finding:
         faults,
         [repaired.pins[name].requirement for name, version in undoing.items() if version],
         [name for name, version in undoing.items() if not version],
-        [change for change in changes.of_pins(span.bad.pins, repaired.pins) if change.name not in undoing],
+        [each for each in changes.compare_pins(span.bad.pins, repaired.pins) if each.name not in undoing],
         verified,
         error,
         command.log,

@@ -63,7 +63,7 @@ def fix(cache: Cache, interpreter: str) -> EnvironmentFix:
         search = repairs.Search(environment.index, environment.attempt, environment.era(), moves_jax=True)
         if (found := search.run(start)).failures:
             return EnvironmentFix("failed", failures=start.failures)
-    moved = changes.between(start.versions, found.versions)
+    moved = changes.compare(start.versions, found.versions)
 
     def pip(verb: str, *arguments: str) -> str:
         if "pip" in environment.versions:

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from jax_doctor.results import Result
 from jaxstack import matrix as matrices
-from jaxstack.checks.verdict import unproven
+from jaxstack.checks.verdict import list_unproven
 from jaxstack.errors import JaxstackError
 from jaxstack.host import progress
 from jaxstack.index.client import Index
@@ -44,7 +44,7 @@ class StackFix:
 
 def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposal | None]:
     cache, before = trials.store, matrix.path.read_bytes()
-    locks = update.current(cache, stack)
+    locks = update.load_current(cache, stack)
     with quietly():
         start = _check(trials, stack, locks, Repair())
     if not start.failures:
@@ -62,7 +62,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
                 break
             with quietly():
                 try:
-                    state = _check(trials, draft, update.current(cache, draft), repair, earlier.failures)
+                    state = _check(trials, draft, update.load_current(cache, draft), repair, earlier.failures)
                 except JaxstackError:
                     continue
             editor.chosen[str(repair)] = widely
@@ -78,7 +78,7 @@ def fix(trials: Trials, matrix: Matrix, stack: Stack) -> tuple[StackFix, Proposa
     stacks = matrices.parse(matrix.path, after).stacks.values()
     sharing = [each for each in stacks if shares_section(stack, each)]
     locked = [each for each in sharing if each.name == stack.name or lock_files.path_of(each).exists()]
-    moved = changes.between(start.versions, found.versions)
+    moved = changes.compare(start.versions, found.versions)
     return StackFix("fixed", edits, moved), Proposal(before, after, update.load_all(cache, locked))
 
 
@@ -87,7 +87,7 @@ def _check(
 ) -> State:
     report = trials.check(trials.build(stack, locks))
     failures = repairs.list_failures(report, earlier)
-    if not failures and (names := unproven(stack, report)):
+    if not failures and (names := list_unproven(stack, report)):
         raise JaxstackError(
             f"{stack.name} cannot be checked on this machine: {', '.join(names)} did not run."
         )
@@ -106,7 +106,7 @@ def _find_other_jax(trials: Trials, index: Index, stack: Stack, failures: Sequen
         assert draft
         try:
             with quietly():
-                locks = update.current(trials.store, draft, afresh=True)
+                locks = update.load_current(trials.store, draft, afresh=True)
                 passes = not _check(trials, draft, locks, Repair(), failures).failures
         except JaxstackError:
             passes = False
@@ -128,14 +128,14 @@ class _Editor:
     def apply(self, repair: Repair, *, widely: bool) -> tuple[bytes, list[str]]:
         """The matrix with the repair in the stack's own section, and each edit in words."""
         path, content, edits = self.matrix.path, self.content, []
-        data = edit.data_of(path, content)
-        kind, name = edit.section_of(data, self.stack.jax, self.stack.workload)
+        data = edit.read_data(path, content)
+        kind, name = edit.find_section(data, self.stack.jax, self.stack.workload)
         section = data[kind][name]
 
         def put(value: object, *keys: str) -> None:
             nonlocal content
             content = edit.put(path, content, [kind, name, *keys], value)
-            edits.append(f"`{edit.entry(keys[-1], value)}` in {'.'.join([kind, name, *keys[:-1]])}")
+            edits.append(f"`{edit.format_entry(keys[-1], value)}` in {'.'.join([kind, name, *keys[:-1]])}")
 
         def extend(key: str, items: Sequence[str]) -> None:
             present = section.get(key) or []

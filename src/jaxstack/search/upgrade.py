@@ -52,7 +52,7 @@ def upgrade(
     _refuse_unknown(stacks, earlier, wanted)
     moves = _find_moves(cache, stacks, earlier, wanted)
     for move in moves:
-        after = edit.put(matrix.path, after, _keys(edit.data_of(matrix.path, after), move), move.day)
+        after = edit.put(matrix.path, after, _keys(edit.read_data(matrix.path, after), move), move.day)
     reached = [each for each in matrix.stacks.values() if _select_moves(moves, each)]
     others = [each for each in reached if each.name not in earlier and lock_files.path_of(each).exists()]
     earlier = update.load_all(cache, others) | earlier
@@ -178,13 +178,13 @@ class _Search:
         if self.stack.dates.get(pin.name) == values.ANY_DATE:
             return values.ANY_DATE
         filename = self.downloads.choose(pin).filename
-        files = [file for file in self.downloads.index.files(pin.name) if file.filename == filename]
+        files = [file for file in self.downloads.index.list_files(pin.name) if file.filename == filename]
         return max((str(file.uploaded.date()) for file in files if file.uploaded), default=self.locks.as_of)
 
 
 def _keys(data: dict[str, dict[str, object]], move: _Move) -> list[str]:
     """The place of the move's date, spelled as the file spells it."""
-    kind, name = edit.section_of(data, move.stack.jax, move.stack.workload)
+    kind, name = edit.find_section(data, move.stack.jax, move.stack.workload)
     section = data[kind][name]
     dates = (section.get("dates") if isinstance(section, dict) else None) or {}
     spellings = {str(canonicalize_name(written)): written for written in dates}
@@ -223,7 +223,7 @@ def _relock(
             return False
         return bool(wanted[change.name]) or Version(change.after) > Version(change.before)
 
-    changed = changes.of_pins(earlier.pins, locks.pins)
+    changed = changes.compare_pins(earlier.pins, locks.pins)
     if others := ", ".join(str(change) for change in changed if not was_asked_for(change)):
         raise InputError(
             f"{stack.name} would share the new date, which moves {others} there. "
@@ -239,7 +239,7 @@ def _compare_stored(
     stacks = lock_files.with_parents(matrix.stacks.values())
     stored = {name: lock_files.read(cache, stack) for name, stack in stacks.items() if name in locks}
     return {
-        name: changes.of_pins(old.pins or earlier[name].pins, locks[name].pins)
+        name: changes.compare_pins(old.pins or earlier[name].pins, locks[name].pins)
         for name, old in stored.items()
         if old != locks[name]
     }

@@ -58,7 +58,7 @@ def today() -> date:
 def list_days(index: Index, name: str = "jax") -> dict[Version, date | None]:
     """The package's final releases, oldest first, with the day on which each appeared."""
     files: dict[Version, list[File]] = {}
-    for file in sorted(index.files(name), key=lambda file: file.version):
+    for file in sorted(index.list_files(name), key=lambda file: file.version):
         if not file.yanked and not file.version.is_prerelease:
             files.setdefault(file.version, []).append(file)
     return {version: _first_day(each) for version, each in files.items()}
@@ -66,7 +66,7 @@ def list_days(index: Index, name: str = "jax") -> dict[Version, date | None]:
 
 def list_files(index: Index, pin: Pin) -> list[File]:
     """Those of the pin's version; none if it does not come from an index."""
-    files = [] if pin.origin else index.files(pin.name)
+    files = [] if pin.origin else index.list_files(pin.name)
     return [file for file in files if file.version == Version(pin.version)]
 
 
@@ -113,7 +113,7 @@ def plugin_versions(index: Index, release: JaxRelease, device: Device) -> list[V
     wanted = release.plugin(device)
     if wanted is None:
         return []
-    return sorted({file.version for file in index.files(device.plugins[0]) if file.version in wanted})
+    return sorted({file.version for file in index.list_files(device.plugins[0]) if file.version in wanted})
 
 
 def check(index: Index, release: JaxRelease, stack: Stack) -> None:

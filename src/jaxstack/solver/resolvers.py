@@ -84,7 +84,7 @@ def _resolve(
                     continue
                 raise error
             listed = [pin for pin in pins if not pin.origin]
-            if not any(pool.each(lambda pin: chooser.settle(pin.name, Version(pin.version)), listed)):
+            if not any(pool.each(lambda pin: chooser.record_pick(pin.name, Version(pin.version)), listed)):
                 return {pin.name: _make_portable(chooser, problem, pin) for pin in pins}
 
 
@@ -93,7 +93,7 @@ def install(cache: Cache, index: Index, problem: Problem, pins: Iterable[Pin], *
     chooser = _make_chooser(cache, index, problem, shows_all=False)
     lines = "".join(_expand(str(pin), problem, {}) for pin in pins)
     command = [find_uv_bin(), "pip", "install", "--no-deps", "--requirement=-", *options]
-    with server.serving(chooser) as url:
+    with server.serve(chooser) as url:
         process.capture(command, stdin=lines.encode(), env=_environment(chooser, url)).check("uv")
 
 
@@ -115,7 +115,7 @@ def _make_chooser(cache: Cache, index: Index, problem: Problem, *, shows_all: bo
     }
     control, prefers = index.options.format_control, index.options.prefer_binary
     of_pip = Formats(frozenset(control.no_binary), frozenset(control.only_binary), prefers)
-    preference = memoized(lambda filename: tags.preference(filename, problem.python, problem.platform))
+    preference = memoized(lambda filename: tags.rank_file(filename, problem.python, problem.platform))
     rules = Rules(preference, problem.cutoff, problem.formats | of_pip, hashes)
     if problem.from_files and (index.fallback or ":all:" in rules.formats.no_binary):
         # A file's `--no-index` or `--no-binary :all:` is about its own packages, as for pip inside the image.
@@ -143,8 +143,8 @@ def _environment(chooser: Chooser, url: str) -> dict[str, str]:
 def _run(
     cache: Cache, chooser: Chooser, problem: Problem, preferred: Iterable[Pin], *options: str
 ) -> tuple[process.Outcome, list[Pin]]:
-    python, resolver = conda.tool(cache, f"python{problem.python}"), problem.resolver
-    with cache.scratch() as scratch, server.serving(chooser) as url:
+    python, resolver = conda.fetch_tool(cache, f"python{problem.python}"), problem.resolver
+    with cache.scratch() as scratch, server.serve(chooser) as url:
         stubs = {path: scratch / f"project-{number}" for number, path in enumerate(problem.projects)}
 
         def convert(line: str) -> str:
@@ -258,7 +258,7 @@ def _make_portable(chooser: Chooser, problem: Problem, pin: Pin) -> Pin:
         return replace(pin, origin=Local(os.path.relpath(pin.origin.path, problem.root)), hashes=())
     if pin.origin:
         written = {_url_of(line): line for line in problem.list_lines() if _url_of(line)}
-        url = redact(urls.as_written(str(pin.origin), written))
+        url = redact(urls.restore_variables(str(pin.origin), written))
         allowed = problem.hashes.get(written.get(url, ""))
         if allowed and not set(pin.hashes) <= set(allowed):
             raise InputError(f"{url} does not have a hash that its `--hash` allows.")
@@ -279,7 +279,7 @@ def _diagnose(index: Index, outcome: process.Outcome) -> JaxstackError:
     """Tell a refusal, which resolvers report as an absent package, from a real conflict."""
     text = " ".join(outcome.stderr.split())
     for match in _UNAVAILABLE.finditer(text):
-        index.files(canonicalize_name(match[1] or match[2]))
+        index.list_files(canonicalize_name(match[1] or match[2]))
     if reason := _NO_SOLUTION.search(text):
         return UnsatisfiableError(reason[1])
     if "ResolutionImpossible" in text or "No matching distribution" in text:

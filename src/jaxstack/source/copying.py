@@ -16,14 +16,14 @@ from jaxstack.source.files import File
 from jaxstack.source.selection import Selection, Selector
 from jaxstack.source.walk import Walker
 
-_MERGED_INTO_USR = ("bin/", "sbin/", "lib/", "lib64/")
+MERGED_INTO_USR = ("bin", "lib", "lib64", "sbin")
 
 
 def named_paths(stack: Stack) -> set[str]:
     return {os.path.normpath(stack.root / source) for source in stack.copy}
 
 
-def copied(cache: Cache, stack: Stack) -> Selection:
+def select_files(cache: Cache, stack: Stack) -> Selection:
     walker = Walker(stack.root, stack.where("copy"), named_paths(stack))
     selector = Selector(cache, walker)
     for source, destination in stack.copy.items():
@@ -39,7 +39,7 @@ def copied(cache: Cache, stack: Stack) -> Selection:
                 f"{walker.where}: {source} holds nothing to copy. If an ignore rule leaves its files out, "
                 "name them."
             )
-    selection = selector.selection(f"copy {list(stack.copy)}")
+    selection = selector.finish(f"copy {list(stack.copy)}")
     by_path = {file.path: file for file in map(_move_into_usr, selection.files)}
     return replace(selection, files=tuple(by_path.values()))
 
@@ -69,10 +69,11 @@ def _could_match(pattern: Sequence[str], path: Sequence[str], is_folder: bool) -
 
 def _move_into_usr(file: File) -> File:
     """Debian's /bin and the like are links, which a folder of that name in a layer would replace."""
-    return replace(file, path=f"usr/{file.path}") if file.path.startswith(_MERGED_INTO_USR) else file
+    top, slash, _ = file.path.partition("/")
+    return replace(file, path=f"usr/{file.path}") if slash and top in MERGED_INTO_USR else file
 
 
-def workdir(stack: Stack) -> str | None:
+def infer_workdir(stack: Stack) -> str | None:
     """Where the first copy puts the project's top, so that paths in commands read as they do on the host."""
     for source, target in stack.copy.items():
         relative, folder = posixpath.normpath(source), target.rstrip("/")

@@ -86,7 +86,7 @@ class File:
             path.chmod(self.mode)
 
 
-def of_host(path: str, source: Path, where: str) -> File:
+def from_host(path: str, source: Path, where: str) -> File:
     """Of its metadata, only whether it is executable is kept."""
     if source.is_symlink():
         if (link := source.readlink()).is_absolute():

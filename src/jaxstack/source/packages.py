@@ -56,7 +56,7 @@ def read(cache: Cache, stack: Stack, path: str, name: str) -> LocalPackage:
     if start.is_file():
         selector = Selector(cache, Walker(stack.root, where, named), for_wheel=True)
         selector.take(start, f"{name}/{start.name}")
-        return LocalPackage(selector.selection(f"package {path}").files, f"{name}/{start.name}")
+        return LocalPackage(selector.finish(f"package {path}").files, f"{name}/{start.name}")
 
     start = start.resolve()
     settings = "\n".join(
@@ -77,7 +77,7 @@ def read(cache: Cache, stack: Stack, path: str, name: str) -> LocalPackage:
     selector = Selector(cache, walker, for_wheel=True)
     for source in (start, *outside):
         selector.take(source, inside(source))
-    selection = selector.selection(f"package {path}")
+    selection = selector.finish(f"package {path}")
     return LocalPackage(selection.files, inside(start), selection.left_out, history)
 
 

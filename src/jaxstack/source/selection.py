@@ -59,7 +59,7 @@ class Selector:
                 has_any |= self._merge(walker.gather(path, target, by_name=not kept), _MATCHED)
         return has_any
 
-    def selection(self, name: str) -> Selection:
+    def finish(self, name: str) -> Selection:
         """`name` is the key under which the files' hashes are cached."""
         walker = self._walker
         self._resolve_links()
@@ -69,7 +69,7 @@ class Selector:
         taken = []
         for target, (path, status) in self._found.items():
             if path not in facts:
-                taken.append(files.of_host(target.lstrip("/"), Path(path), walker.where))
+                taken.append(files.from_host(target.lstrip("/"), Path(path), walker.where))
                 continue
             _, size, sha256, kind = facts[path]
             mode = modes.get(os.path.realpath(path), status.st_mode) if modes else status.st_mode

@@ -77,7 +77,7 @@ class ImageSpec:
     """If the base is a published stack, the pins that it holds."""
     build_constraints: tuple[str, ...] = ()
     built: Mapping[str, str] | None = None
-    """The hash of each wheel that is built from source. None until `with_built` has run."""
+    """The hash of each wheel that is built from source. None until `build_wheels` has run."""
 
     @property
     def needs_docker(self) -> str | None:
@@ -132,7 +132,7 @@ def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
     versions = {name: lock.pins[name].version for name in device.held if name in lock.pins}
     versions["jax"] = stack.jax
     facts = {"stack": stack.name, "device": device.name, "python": stack.python, "jaxstack": __version__}
-    template = _template(stack)
+    template = _read_template(stack)
     path = ("/opt/venv/bin", *device.path)
     defaults = {
         "PATH": ":".join([*path, "$PATH", *([TOOLS_PATH] if stack.tools else [])]),
@@ -157,14 +157,14 @@ def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
         tool_packages=locks.system.tools,
         lock=lock,
         tiers=_tiers(locks),
-        files=own.files(),
+        files=own.read_files(),
         copied=users.copied,
         projects=users.packages,
         left_out=users.left_out,
         installed=locks.parent.pins if locks.parent and stack.is_on_published else None,
         path=path,
-        env=variables.over(defaults, dict(sorted(stack.env.items()))),
-        workdir=stack.workdir or copying.workdir(stack),
+        env=variables.merge(defaults, dict(sorted(stack.env.items()))),
+        workdir=stack.workdir or copying.infer_workdir(stack),
         labels={
             "org.opencontainers.image.title": stack.name,
             "org.opencontainers.image.version": stack.jax,
@@ -178,7 +178,7 @@ def describe(cache: Cache, stack: Stack, locks: Locks) -> ImageSpec:
         user=stack.user,
         entrypoint=stack.entrypoint,
         template=template,
-        context=() if _is_mirrored(template) else contents.context(cache, stack),
+        context=() if _is_mirrored(template) else contents.select_context(cache, stack),
         compression=stack.compression,
         sources=locks.declared.sources,
         build_constraints=locks.declared.build_constraints,
@@ -200,7 +200,7 @@ def template_path(stack: Stack) -> Path:
     return stack.root / stack.template if stack.template else shipped.TEMPLATES / TEMPLATE
 
 
-def _template(stack: Stack) -> str:
+def _read_template(stack: Stack) -> str:
     try:
         return template_path(stack).read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:

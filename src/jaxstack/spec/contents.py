@@ -25,7 +25,7 @@ class UserFiles:
 
 
 def select(cache: Cache, stack: Stack, locks: Locks) -> UserFiles:
-    copied = copying.copied(cache, stack)
+    copied = copying.select_files(cache, stack)
     installed = locks.parent.pins if locks.parent and stack.is_on_published else {}
     local = {
         pin.name: packages.read(cache, stack, pin.origin.path, pin.name)
@@ -38,16 +38,16 @@ def select(cache: Cache, stack: Stack, locks: Locks) -> UserFiles:
     )
 
 
-def unhashed(lock: Lock, local: Mapping[str, LocalPackage]) -> list[str]:
+def list_unhashed(lock: Lock, local: Mapping[str, LocalPackage]) -> list[str]:
     """What a plain `docker build` installs one by one, as pip cannot check a hash for it."""
     commits = [pin.requirement for pin in lock.pins.values() if isinstance(pin.origin, Git)]
     return [*commits, *(f"./{package.path}" for package in local.values())]
 
 
-def context(cache: Cache, stack: Stack) -> tuple[File, ...]:
+def select_context(cache: Cache, stack: Stack) -> tuple[File, ...]:
     """The files that the user put into the stack's folder."""
     own = [path for path in sorted(stack.folder.glob("[!.]*")) if path.name not in (*GENERATED, *STAGED)]
     selector = Selector(cache, Walker(stack.folder, stack.where()))
     for path in own:
         selector.take(path, path.name)
-    return selector.selection("context").files
+    return selector.finish("context").files

@@ -8,7 +8,7 @@ from jaxstack.source.files import File
 
 
 @cache
-def files() -> tuple[File, ...]:
+def read_files() -> tuple[File, ...]:
     """Modes follow the content, not the checkout."""
     root = shipped.TEMPLATES / "rootfs"
     paths = [path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts]

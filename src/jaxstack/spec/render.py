@@ -27,12 +27,12 @@ _DOCKERFILES = Table("dockerfiles", str)
 _NOTE = "\n# Written by `jaxstack render` from stacks.yaml and a template. Make changes there.\n# checksum: "
 
 
-def dockerfile(spec: ImageSpec, origin: str) -> str:
+def make_dockerfile(spec: ImageSpec, origin: str) -> str:
     import jinja2
 
-    unhashed = contents.unhashed(spec.lock, spec.projects)
+    unhashed = contents.list_unhashed(spec.lock, spec.projects)
     try:
-        body = _compiled(spec.template).render(spec=spec, unhashed=unhashed, epoch=EPOCH)
+        body = _compile(spec.template).render(spec=spec, unhashed=unhashed, epoch=EPOCH)
     except jinja2.TemplateError as error:
         line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
         raise InputError(f"{origin}{line}: {error.message}") from None
@@ -46,11 +46,11 @@ def dockerfile(spec: ImageSpec, origin: str) -> str:
             raise InputError(
                 f"{origin}: the template does not use the matrix's `{key}`. Add the line: {wanted}"
             )
-    return _sealed(body)
+    return _seal(body)
 
 
 @cache
-def _compiled(template: str) -> "Template":
+def _compile(template: str) -> "Template":
     import jinja2
 
     environment = jinja2.Environment(
@@ -63,13 +63,13 @@ def _compiled(template: str) -> "Template":
     return environment.from_string(template)
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return re.sub(r'([\\"$])', r"\\\1", text)
 
 
 def _word(text: str) -> str:
     """Quote for ENV, LABEL and WORKDIR, which would otherwise expand variables."""
-    return f'"{_escaped(text)}"'
+    return f'"{_escape(text)}"'
 
 
 def _value(name: str, text: str) -> str:
@@ -81,7 +81,7 @@ def _value(name: str, text: str) -> str:
         if character == "\0":
             written.append(f"${{{name}}}")
         elif if_empty.startswith(character, position):
-            written.append(_escaped(character))
+            written.append(_escape(character))
             position += 1
         else:  # a separator that an empty value drops
             written.append(f"${{{name}:+{character}}}")
@@ -92,34 +92,34 @@ def _pairs(values: Mapping[str, str]) -> str:
     return " \\\n    ".join(f"{name}={_value(name, text)}" for name, text in values.items())
 
 
-def _sealed(body: str) -> str:
+def _seal(body: str) -> str:
     """Add a checksum, which tells a file that was edited by hand from one that is only stale."""
     return f"{body}{_NOTE}{hashlib.sha256(body.encode()).hexdigest()[:16]}\n"
 
 
-def generated(
+def generate(
     stack: Stack, spec: ImageSpec, inputs: Declared, memory: Cache | None = None
 ) -> dict[str, bytes]:
     """The files that are committed, beside the lock. With `memory`, an edit need not load Jinja."""
-    make = partial(dockerfile, spec, str(template_path(stack)))
+    make = partial(make_dockerfile, spec, str(template_path(stack)))
     if memory and not spec.needs_docker:  # Our template asks only whether anything is copied.
         text = memory.get_or_make(_DOCKERFILES, key_of(spec.digest_without_copied, bool(spec.copied)), make)
     else:
         text = make()
     return {
         "Dockerfile": text.encode(),
-        "requirements.in": _sealed(str(inputs)).encode(),
+        "requirements.in": _seal(str(inputs)).encode(),
     }
 
 
-def staged(spec: ImageSpec) -> dict[str, Iterable[File]]:
+def list_staged(spec: ImageSpec) -> dict[str, Iterable[File]]:
     """The archives that the Dockerfile adds. They are not committed."""
     projects = [file for package in spec.projects.values() for file in package.files]
     archives = {"files.tar": spec.files, "copied.tar": spec.copied, "projects.tar": projects}
     return {name: content for name, content in archives.items() if content}
 
 
-def stale(stack: Stack, wanted: dict[str, bytes]) -> list[str]:
+def list_stale(stack: Stack, wanted: dict[str, bytes]) -> list[str]:
     """The names of the files that differ from `wanted`. Line endings that git changed do not count."""
 
     def differs(name: str) -> bool:
@@ -135,7 +135,7 @@ def refuse_hand_edits(stack: Stack) -> None:
     for name, home in {"Dockerfile": f"`run:` steps or {template}", "requirements.in": "stacks.yaml"}.items():
         if (path := stack.folder / name).exists():
             text = path.read_text("utf-8-sig", errors="replace")
-            if text.rstrip() != _sealed(text.rpartition(_NOTE)[0]).rstrip():
+            if text.rstrip() != _seal(text.rpartition(_NOTE)[0]).rstrip():
                 raise InputError(
                     f"{path} was edited by hand, and the edit would be lost. Move it into {home}, then "
                     "delete this file."
@@ -147,11 +147,11 @@ def write(
 ) -> list[str]:
     """Bring the stack's folder up to date, and return what changed."""
     refuse_hand_edits(stack)
-    wanted = generated(stack, spec, inputs, memory)
-    changed = stale(stack, wanted)
+    wanted = generate(stack, spec, inputs, memory)
+    changed = list_stale(stack, wanted)
     for name in changed:
         atomic.write(stack.folder / name, wanted[name])
-    for name, content in staged(spec).items():
+    for name, content in list_staged(spec).items():
         if not stage:
             # A build does not need them, and a plain `docker build` must not find stale ones.
             (stack.folder / name).unlink(missing_ok=True)

@@ -49,8 +49,8 @@ def _write(cache: Cache, survey: Survey, devices: Sequence[str], python: str) ->
         jax, as_of = _choose_jax(cache, stack, sharing)
         versions.setdefault(jax, []).extend(sharing)
         common |= {"as_of": as_of} if as_of else {}
-    head = [edit.entry("python", python), "jax:"]
-    head += [f"  {edit.entry(jax, {'devices': each})}" for jax, each in versions.items()]
+    head = [edit.format_entry("python", python), "jax:"]
+    head += [f"  {edit.format_entry(jax, {'devices': each})}" for jax, each in versions.items()]
     workload = [f"  {survey.name}:", *_write_workload(survey, versions, extra_of, common)]
     return "\n".join([*head, "", "workloads:", *workload, ""])
 
@@ -65,7 +65,7 @@ def _write_workload(
     else:
         workload |= _name_project(survey, extras.pop())
     workload |= common | ({} if survey.is_package else {"copy": {".": "/app"}})
-    return [f"    {edit.entry(key, value)}" for key, value in workload.items() if value]
+    return [f"    {edit.format_entry(key, value)}" for key, value in workload.items() if value]
 
 
 def _name_project(survey: Survey, extra: str | None) -> Settings:
@@ -88,7 +88,7 @@ def _draft(survey: Survey, python: str, workload: Settings) -> Stack:
     """The workload on a cpu stack whose jax is yet to be chosen."""
     workloads = {"w": {"stacks": ["*"], **workload}}
     entries = {"python": python, "jax": backend.NO_JAX_YET, "devices": ["cpu"], "workloads": workloads}
-    content = "\n".join(edit.entry(*entry) for entry in entries.items())
+    content = "\n".join(edit.format_entry(*entry) for entry in entries.items())
     return matrix.parse(survey.pyproject.folder / "stacks.yaml", content.encode()).one("*-w")
 
 

@@ -99,7 +99,7 @@ def read_poetry(survey: Survey) -> tuple[list[str], Extras]:
     always = [
         name for name, entry in declared.items() if not (isinstance(entry, dict) and entry.get("optional"))
     ]
-    extras = lockfiles.toml(survey.lock).get("extras", {})
+    extras = lockfiles.read_toml(survey.lock).get("extras", {})
     return always, {canonicalize_name(name): lines for name, lines in extras.items()}
 
 

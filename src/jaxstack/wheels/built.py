@@ -17,7 +17,7 @@ class _Wheels:
 _WHEELS = Table("built-wheels", _Wheels)
 
 
-def with_built(store: Store, spec: ImageSpec) -> ImageSpec:
+def build_wheels(store: Store, spec: ImageSpec) -> ImageSpec:
     """The spec with its `built` filled in. Wheels that nobody has built yet are built now."""
     if spec.built is not None:
         return spec
@@ -26,7 +26,7 @@ def with_built(store: Store, spec: ImageSpec) -> ImageSpec:
         from jaxstack.wheels import sourcebuild
 
         pins = [pin for pin in spec.lock.pins.values() if pin != (spec.installed or {}).get(pin.name)]
-        built = [wheel for wheel in sourcebuild.wheels(Supply(store, spec, ()), pins) if wheel.built]
+        built = [wheel for wheel in sourcebuild.obtain_wheels(Supply(store, spec, ()), pins) if wheel.built]
         hashes = {wheel.pin.name: wheel.artifact.sha256 for wheel in built}
         return _Wheels(hashes, all(wheel.is_fixed for wheel in built))
 

@@ -15,7 +15,7 @@ _OTHER_LAYERS = 3
 """A workload's Debian packages, the image's own files, and the copied files."""
 
 
-def groups(
+def split(
     tier: Mapping[str, int], base_layers: int, built: Collection[str] = (), local: Collection[str] = ()
 ) -> list[tuple[str, ...]]:
     """One tier's packages (with their wheels' sizes) as layers.
@@ -50,7 +50,7 @@ def _spread(names: Sequence[str], layers: int) -> list[tuple[str, ...]]:
     return [tuple(buckets[number]) for number in sorted(buckets)]
 
 
-def ordered(
+def sort(
     grouped: Sequence[tuple[str, ...]], sizes: Mapping[str, int], local: Collection[str] = ()
 ) -> list[tuple[str, ...]]:
     """Large wheels first, biggest first, and local ones last. The others keep their order."""

@@ -82,15 +82,14 @@ def _install(supply: Supply, base_layers: int) -> Installed:
     from jaxstack.wheels import sourcebuild
 
     spec = supply.spec
-    wheels = {wheel.pin.name: wheel for wheel in sourcebuild.wheels(supply, spec.lock.pins.values())}
+    wheels = {wheel.pin.name: wheel for wheel in sourcebuild.obtain_wheels(supply, spec.lock.pins.values())}
     sizes = {name: wheel.artifact.size for name, wheel in wheels.items()}
     built, local = [name for name, wheel in wheels.items() if wheel.built], spec.projects
     tiers = [
-        grouping.groups({name: sizes[name] for name in tier}, base_layers, built, local)
-        for tier in spec.tiers
+        grouping.split({name: sizes[name] for name in tier}, base_layers, built, local) for tier in spec.tiers
     ]
-    above = grouping.ordered(tiers.pop(), sizes, local) if spec.workload else []
-    below = grouping.ordered([names for tier in tiers for names in tier], sizes, local)
+    above = grouping.sort(tiers.pop(), sizes, local) if spec.workload else []
+    below = grouping.sort([names for tier in tiers for names in tier], sizes, local)
     packed = _pack(supply, [tuple(wheels[name] for name in names) for names in below + above])
     _refuse_clashes(packed)
     layers = [each.layer for each in packed]
@@ -139,7 +138,7 @@ def _make(
     key, files = _key(spec, group), {wheel: paths[wheel].result() for wheel in group}
     comment = " ".join(f"{wheel.pin.name}=={wheel.version}" for wheel in group)
     size = sum(wheel.artifact.size for wheel in group)
-    with _SLOTS.taken(size), new_layer(store, spec.compression, comment, SOURCE_TIME) as layer:
+    with _SLOTS.take(size), new_layer(store, spec.compression, comment, SOURCE_TIME) as layer:
         started = {
             wheel.pin.name: Installation(files[wheel], layer, compilers, wheel.metadata) for wheel in group
         }

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from jaxstack.errors import InputError, JaxstackError
-from jaxstack.oci.writer import chunks_of
+from jaxstack.oci.writer import read_chunks
 from jaxstack.pins.format import Pin
 from jaxstack.pins.origins import Git, Local
 from jaxstack.source import kinds
@@ -22,7 +22,7 @@ def repack(pin: Pin, wheel: Path, folder: Path) -> Path:
                     if name.endswith(".dist-info/RECORD"):
                         copy.writelines(line + b"\n" for line in sorted(content.read().splitlines()))
                     copy.write(start := content.read(kinds.EXAMINED_BYTES))
-                    copy.writelines(chunks_of(content))
+                    copy.writelines(read_chunks(content))
                 _refuse_unfit(pin, name, kinds.classify(f"/{name}", start))
     except zipfile.BadZipFile as error:
         raise JaxstackError(f"the backend of {pin.name} wrote a damaged wheel: {error}") from None

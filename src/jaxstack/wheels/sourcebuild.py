@@ -52,18 +52,18 @@ class _Built:
 _BUILT = Table("built", _Built, shared=True)
 
 
-def wheels(supply: Supply, pins: Iterable[Pin]) -> list[Wheel]:
+def obtain_wheels(supply: Supply, pins: Iterable[Pin]) -> list[Wheel]:
     """A wheel for each pin. Published ones are only chosen, not downloaded; the others are built."""
     listed = list(pins)
     with parallel.Pool(parallel.CONNECTIONS) as pool:
-        chosen = pool.each(supply.published, listed)
+        chosen = pool.each(supply.choose, listed)
     return [
-        Wheel(pin, file) if file and file.is_wheel else _from_source(supply, pin, file)
+        Wheel(pin, file) if file and file.is_wheel else _build_wheel(supply, pin, file)
         for pin, file in zip(listed, chosen, strict=True)
     ]
 
 
-def _from_source(supply: Supply, pin: Pin, archive: Artifact | None) -> Wheel:
+def _build_wheel(supply: Supply, pin: Pin, archive: Artifact | None) -> Wheel:
     spec, downloads = supply.spec, supply.downloads
     package = spec.projects.get(pin.name) if isinstance(pin.origin, Local) else None
     source = [pin.requirement, archive and archive.sha256, package and package.digest]
@@ -72,7 +72,7 @@ def _from_source(supply: Supply, pin: Pin, archive: Artifact | None) -> Wheel:
 
     def make() -> _Built:
         with downloads.cache.scratch() as scratch:
-            tags = _remote_tags(supply, pin)
+            tags = _hash_remote_tags(supply, pin)
             project = _obtain(supply, pin, archive, package, scratch / "source")
             if project.is_file():
                 return _Built(downloads.adopt(project))
@@ -92,18 +92,18 @@ def _from_source(supply: Supply, pin: Pin, archive: Artifact | None) -> Wheel:
             return False
         if built.wheel.sha256 != (spec.built or {}).get(pin.name):
             with suppress(JaxstackError):  # With no network, the wheel that there is will do.
-                if built.tags and built.tags != _remote_tags(supply, pin):
+                if built.tags and built.tags != _hash_remote_tags(supply, pin):
                     return False
-                return not built.tools or built.tools == _digest(_tools(supply, pin, built.requires))
+                return not built.tools or built.tools == _digest(_obtain_tools(supply, pin, built.requires))
         return True
 
     built = downloads.cache.get_or_make(_BUILT, key, make, is_current)
     return Wheel(pin, built.wheel, built=True, is_fixed=not (built.tools or built.tags))
 
 
-def _tools(supply: Supply, pin: Pin, requires: Sequence[str]) -> list[Wheel]:
+def _obtain_tools(supply: Supply, pin: Pin, requires: Sequence[str]) -> list[Wheel]:
     pins, is_fixed = buildtools.resolve(supply, pin.name, requires)
-    return [replace(each, is_fixed=is_fixed and each.is_fixed) for each in wheels(supply, pins)]
+    return [replace(each, is_fixed=is_fixed and each.is_fixed) for each in obtain_wheels(supply, pins)]
 
 
 def _digest(tools: Sequence[Wheel]) -> str | None:
@@ -112,7 +112,7 @@ def _digest(tools: Sequence[Wheel]) -> str | None:
     return key_of([(str(each.pin), each.built and each.artifact.sha256) for each in tools])
 
 
-def _remote_tags(supply: Supply, pin: Pin) -> str | None:
+def _hash_remote_tags(supply: Supply, pin: Pin) -> str | None:
     if not isinstance(pin.origin, Git):
         return None
     return key_of(_git("ls-remote", "--tags", supply.spec.sources.with_logins(pin.origin.url)))
@@ -175,9 +175,9 @@ def _build(supply: Supply, pin: Pin, project: Path, scratch: Path) -> tuple[tupl
     has_native_code = any(path.suffix in _COMPILED for path in project.rglob("*"))
     # The tools' files are needed whatever layers exist.
     supply = Supply(store, spec if has_native_code else replace(spec, platform=platforms.native()))
-    builder = bases.with_packages(store, bases.get(store, supply.spec), spec.workload_apt)
+    builder = bases.add_packages(store, bases.get(store, supply.spec), spec.workload_apt)
     if has_native_code:
-        builder = bases.with_packages(store, builder, ["build-essential"])
+        builder = bases.add_packages(store, builder, ["build-essential"])
     requires = backend.build_requirements(project)
     env = spec.environment(builder.image.env)
     env.pop("VIRTUAL_ENV", None)  # There is no venv yet.
@@ -187,7 +187,7 @@ def _build(supply: Supply, pin: Pin, project: Path, scratch: Path) -> tuple[tupl
     for folder in (scratch / "first", scratch / "second"):
         folder.mkdir()
         # They are fetched here, so no login enters the build.
-        for each in (tools := _tools(supply, pin, requires)):
+        for each in (tools := _obtain_tools(supply, pin, requires)):
             (folder / each.artifact.filename).hardlink_to(supply.fetch(each))
         job = Job(
             [builder.python or "", "-I", script.target, str(project.relative_to(source))],

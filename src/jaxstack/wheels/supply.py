@@ -57,7 +57,7 @@ class Supply:
         self.store, self.spec, self._needed = store, spec, needed
         self.downloads = Downloads(store, spec.sources, spec.python, spec.platform)
 
-    def published(self, pin: Pin) -> Artifact | None:
+    def choose(self, pin: Pin) -> Artifact | None:
         """The pin's wheel or source archive. A git commit or a local path has none."""
         return self.downloads.choose(pin) if isinstance(pin.origin, Archive | None) else None
 

@@ -25,7 +25,7 @@ Package = dict[str, Any]
 
 
 def read(declared: Declared, lock: ProjectLock) -> model.Imported:
-    data, pyproject = lockfiles.toml(lock.path), Pyproject.read(lock.folder)
+    data, pyproject = lockfiles.read_toml(lock.path), Pyproject.read(lock.folder)
     if pyproject.table and data["metadata"]["content-hash"] not in _content_hashes(pyproject):
         raise model.explain_stale(lock, "Run `poetry lock`")
     packages: list[Package] = data.get("package", [])

@@ -23,12 +23,12 @@ def read(declared: Declared, lock: ProjectLock) -> model.Imported:
     image: Any = tags.marker_environment(declared.python, declared.platform)
     pyproject = Pyproject.read(lock.folder)
     try:
-        file = pylock.Pylock.from_dict(lockfiles.toml(lock.path))
+        file = pylock.Pylock.from_dict(lockfiles.read_toml(lock.path))
         groups = [name for name in file.dependency_groups or () if canonicalize_name(name) in lock.selected]
         extras = [name for name in file.extras or () if name in lock.selected]
         chosen = file.select(
             environment=image,
-            tags=list(tags.ranks(declared.python, declared.platform)),
+            tags=list(tags.rank_tags(declared.python, declared.platform)),
             extras=extras,
             dependency_groups=[*(file.default_groups or ()), *groups],
         )

@@ -29,7 +29,7 @@ def read(cache: Cache, index: Index, declared: Declared, lock: ProjectLock, *, c
     pyproject = Pyproject.read(lock.folder)
     if not pyproject.table:
         raise InputError(f"{lock.path} has no pyproject.toml beside it, and uv cannot read it without one.")
-    python = f"--python={conda.tool(cache, f'python{declared.python}')}"
+    python = f"--python={conda.fetch_tool(cache, f'python{declared.python}')}"
     # The project's own settings count here, and so UV_NO_CONFIG is taken out.
     env = toolenv.environment(index, UV_NO_CONFIG=None)
 
@@ -46,7 +46,7 @@ def read(cache: Cache, index: Index, declared: Declared, lock: ProjectLock, *, c
             f"uv cannot export {os.path.relpath(lock.path)}:\n{process.tail(exported.stderr, 8)}"
         )
 
-    packages = lockfiles.toml(lock.path).get("package", [])
+    packages = lockfiles.read_toml(lock.path).get("package", [])
     versions = [(each["name"], each["source"].get("registry") and each["version"]) for each in packages]
     names = {
         model.locate(declared, lock, path): package["name"]
@@ -71,7 +71,7 @@ def _select(pyproject: Pyproject, lock: ProjectLock) -> Iterator[str]:
     """A name that is both an extra's and a group's selects both."""
     listed = list(pyproject.project.get("optional-dependencies", ()))
     if "optional-dependencies" in pyproject.project.get("dynamic", ()):
-        for package in lockfiles.toml(lock.path, whole=True)["package"]:
+        for package in lockfiles.read_toml(lock.path, whole=True)["package"]:
             if package["name"] == pyproject.name:
                 listed += package.get("optional-dependencies", ())
                 listed += package.get("metadata", {}).get("provides-extras", ())
