@@ -36,7 +36,7 @@ def broken_links(page):
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    pages = [README, CHECKOUT / "CONTRIBUTING.md", *MANUAL]
+    pages = [*CHECKOUT.glob("*.md"), *MANUAL]
     assert [f"{page.name}: {link}" for page in pages for link in broken_links(page)] == []
 
 
