@@ -99,7 +99,11 @@ def test_calls_pass_on_every_release_that_works(date, group, install, layer):
     packages = set(GROUPS[group].split()) - set(NOT_YET_RELEASED.get(date, "").split())
     # NumPy 2 came out in June 2024, before most libraries were ready for it.
     numpy = "numpy<2" if date < "2025" else "numpy"
-    results = calls(install(layer, date, [f"jax=={JAX[date]}", numpy, *packages]))
+    environment = install(layer, date, [f"jax=={JAX[date]}", numpy, *packages])
+    if "tensorflow-probability" in packages:  # Another package may bring tfp-nightly, with the same files.
+        last = ["--reinstall", "--no-deps", f"--exclude-newer={date}", "tensorflow-probability"]
+        uv("pip", "install", "--python", layer, *last)
+    results = calls(environment)
     errors = {name: result.summary for name, result in results.items() if result.status != "pass"}
     expected = {name: error for name, error in BROKEN[date].items() if name in results}
     if "tensorflow-probability" not in packages:  # navix brings tfp-nightly in its place, which works

@@ -23,7 +23,7 @@ def save_base(folder, stack, path, name):
     project = folder.open()
     base = bases.read_cached(project.store, project.spec(stack)).image
     with path.open("wb") as file:
-        file.writelines(layout.docker_archive(project.store, base, name))
+        file.writelines(layout.stream_archive(base, name))
     return base
 
 

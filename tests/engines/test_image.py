@@ -90,7 +90,7 @@ def test_an_export_does_not_replace_a_file_of_the_users(tiny, option):
 def test_a_layout_keeps_its_other_tags(tiny, tmp_path):
     image = tiny.matrix(TINY).image(CPU)
     for tag in ("a", "b", "a"):
-        layout.export(tiny.open().store, image, tmp_path / "oci", tag)
+        layout.export(image, tmp_path / "oci", tag)
     entries = json.loads((tmp_path / "oci/index.json").read_bytes())["manifests"]
     assert [entry["annotations"][layout.REF_NAME] for entry in entries] == ["b", "a"]
 

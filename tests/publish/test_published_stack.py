@@ -1,5 +1,6 @@
 """A workload on another team's published stack."""
 
+import os
 from contextlib import closing
 
 import pytest
@@ -52,7 +53,7 @@ def test_it_is_locked_by_digest_and_built_on_with_no_copy_of_the_matrix(tmp_path
 
 @pytest.mark.parametrize("options", [[], ["--no-registry"]], ids=["default", "no reuse"])
 def test_its_layers_are_fetched_only_when_read(tmp_path, cache, index, remote, gateway, options):
-    index.add("lib", "1", {"lib.py": f"print('{tmp_path.name}')"})
+    index.add("lib", "1", {"lib.py": f"print('{(unique := os.urandom(8).hex())}')"})
     platform = App(tmp_path / "platform", cache, index)
     platform.env |= remote.env
     published = platform.matrix(TINY, "packages: [lib]\n").build(STACK, PASSED)
@@ -72,5 +73,5 @@ def test_its_layers_are_fetched_only_when_read(tmp_path, cache, index, remote, g
     assert f"error: cannot read {remote.name}: status 404" in said
     assert said.count("Making it again") == 1
     gateway.fault = lambda request: False
-    assert product.outside.shell(PRODUCT, "python -m lib").strip() == tmp_path.name
+    assert product.outside.shell(PRODUCT, "python -m lib").strip() == unique
     assert layer.is_here

@@ -453,7 +453,7 @@ def test_a_pull_takes_its_platform_from_an_index_and_believes_no_odd_manifest(
     assert pulled.resolve(reference) == digest_of(index)
     image = pulled.pull(other, reference, "linux/amd64")
     assert image.digest == images["amd64"].digest
-    other.verify(image.layers[0])
+    replace(image.layers[0], store=other).verify()
     with pytest.raises(JaxstackError, match="for linux/arm64, linux/amd64, not linux/s390x"):
         pulled.pull(other, reference, "linux/s390x")
     with pytest.raises(JaxstackError, match="for linux/arm64, not linux/amd64"):

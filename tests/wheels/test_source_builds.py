@@ -68,7 +68,7 @@ def test_a_shallow_clone_that_lacks_the_tag_is_refused(project, tmp_path, index)
     for command in (["init"], ["add", "."], ["commit", "-m", "1"], ["tag", "v2"]):
         project.git(*command)
     project.git("commit", "--allow-empty", "-m", "2")
-    clone = Folder(tmp_path / "clone", project.store, index)
+    clone = Folder(tmp_path / "clone", project.cache, index)
     clone.git("clone", "--depth=1", f"file://{project.root}", ".")
     assert "is a shallow clone that lacks them" in clone.run("build", STACK, status=2).stderr
     clone.git("fetch", "--deepen=1", "--tags")
@@ -93,7 +93,7 @@ def with_own_backend(project, code):
 
 
 def test_the_hosts_variables_and_git_settings_change_nothing(project, tmp_path):
-    library = write_project(Folder(tmp_path / "library", project.store), "theirs")
+    library = write_project(Folder(tmp_path / "library", project.cache), "theirs")
     for command in (["init"], ["add", "."], ["commit", "-m", "1"]):
         library.git(*command)
     with_own_backend(project, "assert 'WITH_GPU' not in os.environ")
