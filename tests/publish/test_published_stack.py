@@ -47,7 +47,9 @@ def test_it_is_locked_by_digest_and_built_on_with_no_copy_of_the_matrix(tmp_path
     platform.run("push", STACK)
     assert product.build(PRODUCT, None) == image
     assert f"@{published.digest}" in (product.root / "images" / PRODUCT / "base.txt").read_text()
+    assert "is stale" in product.run("build", "--no-test", "--refresh-base", "--locked", status=1).stderr
     product.run("build", "--no-test", "--refresh-base")
+    product.run("build", "--no-test", "--refresh-base", "--locked")
     assert "kept" not in product.pins(PRODUCT)
 
 
@@ -70,7 +72,8 @@ def test_its_layers_are_fetched_only_when_read(tmp_path, cache, index, remote, g
 
     gateway.fault = lambda request: layer.digest in request.path and request.reply(404)
     said = product.run("run", PRODUCT, "--", "true", status=1).stderr
-    assert f"error: cannot read {remote.name}: status 404" in said
+    assert "no longer has all of" in said
+    assert "--refresh-base" in said
     assert said.count("Making it again") == 1
     gateway.fault = lambda request: False
     assert product.outside.shell(PRODUCT, "python -m lib").strip() == unique

@@ -122,6 +122,21 @@ def test_the_smallest_and_likeliest_changes_are_tried_first(culprits, missing, e
     assert tried[:2] == expected
 
 
+def test_a_release_just_before_those_that_do_not_resolve_is_found(monkeypatch):
+    days = {Version(str(n)): date(2000 + n, 1, 1) for n in range(1, 21)}
+    monkeypatch.setattr(releases, "list_days", lambda *_: days)
+    failures = (Result("a", "fail", "", ("lib",)),)
+
+    def attempt(change, state):
+        version = int(change.pins.get("lib", 1))
+        return (
+            repair.State(change, state.versions, () if version == 12 else failures) if version < 13 else None
+        )
+
+    start = repair.State(repair.Repair(), {"lib": "1"}, failures)
+    assert repair.Search(None, attempt, date(2025, 1, 1), False).run(start).repair.pins == {"lib": "12"}
+
+
 def test_a_late_patch_release_counts_as_old_as_its_series(monkeypatch):
     days = {"lib": {"2.0": 1, "2.1.0": 2, "2.1.1": 9, "2.2": 9}, "jax": {"0.7.0": 5}}
     monkeypatch.setattr(

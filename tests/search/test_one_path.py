@@ -140,7 +140,15 @@ def test_a_stack_that_does_not_follow_the_others_is_named(tiny, index, lib, move
     index.add("lib", "2", day="2025-07-01")
     tiny.matrix(TINY, "packages: [lib]\n", WORKLOAD % "packages: [lib<2]").lock(STACK)
     assert move("lib==2", stacks=[]) == {"jax1.0.0-cpu": ["lib 1 -> 2"]}
-    assert f"{STACK} stays at lib==1, as lib==2 does not fit" in said
+    assert f"{STACK} has lib==1, as lib==2 does not fit" in said
+
+
+def test_a_workload_that_follows_only_part_of_the_way_is_named(tiny, index, lib, move, said):
+    for version in "23":
+        index.add("lib", version, day="2025-07-01")
+    tiny.matrix(TINY, "packages: [lib]\n", WORKLOAD % "packages: [lib<3]").lock(STACK)
+    assert move("lib==3", stacks=["jax1.0.0-cpu"])[STACK] == ["lib 1 -> 2"]
+    assert f"{STACK} has lib==2, as lib==3 does not fit" in said
 
 
 def test_two_requests_for_one_package_both_count(tiny, lib, move):

@@ -60,7 +60,7 @@ def test_a_request_that_cannot_be_met_changes_nothing(project, snapshot):
         "lib==4": "cannot take lib==4 and hold its other pins",
         "lib==9": "cannot take lib==9",
         "libb": "Did you mean `lib`?",
-        "lib=2": "takes NAME or NAME==VERSION",
+        "lib=2": "takes NAME, NAME==VERSION or a range",
         "jax": "jaxstack add",
     }.items():
         assert words in project.run("lock", "-P", request, status=2).stderr

@@ -89,7 +89,7 @@ def _export_squashed(
 
 def export_docker(project: Project, build: Build) -> str:
     with docker.daemon() as client:
-        project.using(build, lambda: docker.load(client, project.store, build.image, _name(build)))
+        project.using(build, lambda: docker.load(client, build.image, _name(build)))
     return _name(build)
 
 

@@ -11,7 +11,7 @@ from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.host import parallel, progress
 from jaxstack.index import memory
-from jaxstack.lock import audit
+from jaxstack.lock import audit, system
 from jaxstack.lock import locks as lock_files
 from jaxstack.lock.locks import Locks, State
 from jaxstack.matrix import Matrix, Stack
@@ -35,6 +35,8 @@ def lock(
         locks = lock_files.read(cache, stack)
         if (found := _audit_state(cache, stack, locks)) != "current":
             raise JaxstackError(f"the lock of {stack.name} is {found}. Run `jaxstack lock {stack.name}`.")
+        if refresh_base and system.resolve(stack, locks.system, None, refresh=True) != locks.system:
+            raise JaxstackError(f"the lock of {stack.name}'s base or tools is stale. Leave out --locked.")
         return locks
     parent = None
     if stack.parent:
@@ -103,9 +105,8 @@ def render_files(
     cache: Cache, stack: Stack, locks: Locks, *, stage: bool = False, remember: bool = False
 ) -> ImageSpec:
     described = spec.describe(cache, stack, locks)
-    if changed := render.write(
-        stack, described, locks.declared, stage=stage, memory=cache if remember else None
-    ):
+    kept_in = cache if remember else None
+    if changed := render.write(stack, described, locks.declared, stage=stage, memory=kept_in):
         progress.say(f"  wrote {', '.join(changed)} in images/{stack.name}")
     if left_out := described.left_out:
         more = f" and {len(left_out) - NAMED_AT_MOST} more" if left_out[NAMED_AT_MOST:] else ""

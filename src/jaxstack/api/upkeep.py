@@ -7,11 +7,13 @@ from datetime import date
 from pathlib import Path
 from typing import TypeVar
 
+from jax_doctor.results import Report
 from jaxstack import matrix, spec
 from jaxstack.api import building, locking, registries
 from jaxstack.api.project import Project
 from jaxstack.cache import Cache
 from jaxstack.checks import checking
+from jaxstack.engines.build import Build
 from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import atomic, progress, shipped
 from jaxstack.host.progress import Reporter
@@ -36,16 +38,15 @@ T = TypeVar("T")
 
 def _make_trials(project: Project) -> Trials:
     """Lets a search build and check any locks, with no change to the project's files."""
-    store = project.store
-    return Trials(
-        store,
-        lambda stack, locks: building.restart_on_change(
-            lambda: building.build(store, stack, spec.describe(project.store, stack, locks))
-        ),
-        lambda build: building.restart_on_change(
-            lambda: checking.check(store, building.rebuild_missing_layers(store, build))
-        ),
-    )
+    store, restart = project.store, building.restart_on_change
+
+    def build(stack: Stack, locks: lock_files.Locks) -> Build:
+        return restart(lambda: building.build(store, stack, spec.describe(store, stack, locks)))
+
+    def check(built: Build) -> Report:
+        return restart(lambda: checking.check(store, building.rebuild_missing_layers(store, built)))
+
+    return Trials(store, build, check)
 
 
 def _adopt(project: Project, result: T, proposal: Proposal | None) -> T:
@@ -152,11 +153,8 @@ def diff(
             return project.build(operand.like).image
         return operand.published or operands.build_image(_make_trials(project), operand)
 
-    with project.working():
-        compilation = differences.Compilation(target, step) if target or step is not None else None
-        return building.restart_on_change(
-            lambda: differences.compare_images(project.store, a, b, load_image, compilation)
-        )
+    compilation = differences.Compilation(target, step) if target or step is not None else None
+    return project.run(lambda: differences.compare_images(project.store, a, b, load_image, compilation))
 
 
 def bisect(
@@ -185,19 +183,13 @@ def survey_matrix(project: Project, stacks: Sequence[Stack], *, published: bool 
             raise
         repository = None
     with project.working():
-        builds = [project.read_record(stack) for stack in stacks]
-        rows = [
-            page.make_row(
-                stack,
-                project.locks(stack),
-                build,
-                project.report(build) if build else None,
-                repository,
-                published,
-            )
-            for stack, build in zip(stacks, builds, strict=True)
-        ]
-    return page.make_overview(rows, {build.stack.name: build.image for build in builds if build})
+        rows, images = [], dict[str, Image]()
+        for stack in stacks:
+            build = project.read_record(stack)
+            report = project.report(build) if build else None
+            rows.append(page.make_row(stack, project.locks(stack), build, report, repository, published))
+            images |= {stack.name: build.image} if build else {}
+    return page.make_overview(rows, images)
 
 
 def write_overview(found: page.Overview, path: Path, *, markdown: bool = False) -> None:

@@ -66,7 +66,7 @@ def _make_system(store: Store, spec: ImageSpec, since: float) -> Base:
 
         layer = debian.bootstrap(store, spec.base.debian or "", spec.platform, spec.apt)
         image = Image.empty(spec.platform.arch).with_layers([layer])
-        return _examine(store, image.with_settings({"PATH": SYSTEM_PATH}, Cmd=["bash"]), "")
+        return _examine(image.with_settings({"PATH": SYSTEM_PATH}, Cmd=["bash"]), "")
 
     def pull() -> Base:
         if spec.installed is not None:
@@ -77,7 +77,7 @@ def _make_system(store: Store, spec: ImageSpec, since: float) -> Base:
 
         with progress.step(f"pulling {spec.base.image}"):
             image = pulled.pull(store, spec.base.image or "", str(spec.platform))
-        base = _examine(store, members.join(store, image), spec.python)
+        base = _examine(members.join(store, image), spec.python)
         if DPKG_STATUS not in base.system:
             raise InputError(f"{spec.base.image} cannot be a base: it is not Debian or Ubuntu.")
         return base
@@ -95,10 +95,10 @@ def _make(store: Store, spec: ImageSpec, since: float) -> Base:
         return base
     image = base.image.with_layers([cpython.pack(store, spec.python, spec.platform)])
     path = f"{cpython.PREFIX}/bin:{image.env.get('PATH', SYSTEM_PATH)}"
-    return _examine(store, image.with_settings({"PATH": path}), spec.python)
+    return _examine(image.with_settings({"PATH": path}), spec.python)
 
 
-def _examine(store: Store, image: Image, python: str) -> Base:
+def _examine(image: Image, python: str) -> Base:
     from jaxstack.oci import scan
 
     folders = image.env.get("PATH", SYSTEM_PATH).split(":")

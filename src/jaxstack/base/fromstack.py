@@ -7,6 +7,7 @@ from packaging.version import Version
 from jaxstack.base import tools
 from jaxstack.base.model import CONDA_PACKAGES, DPKG_STATUS, Base
 from jaxstack.oci import members, pulled, scan
+from jaxstack.oci.layer import fetch_all
 from jaxstack.oci.store import Store
 from jaxstack.spec import ImageSpec
 
@@ -19,6 +20,7 @@ def make_base(store: Store, spec: ImageSpec) -> Base:
     if Version(image.labels.get("jaxstack.version", "0")) < Version("0.4"):
         image = members.join(store, image)
     others = [layer for layer in image.layers if not layer.packages]
+    fetch_all(others)
     found = scan.read(others, [DPKG_STATUS, CONDA_PACKAGES, tools.PACKAGES, _VENV])
     home = re.search(r"^home = (.*)", found.pop(_VENV, b"").decode(), re.MULTILINE)
     system = {path: content.decode() for path, content in found.items()}

@@ -51,7 +51,7 @@ def build(spec: ImageSpec, base: Base, store: Store) -> Image:
         with (scratch / "context").open("w+b") as archive:
             files.write_tar([*spec.context, *context], archive)
             archive.seek(0)
-            built = _run(client, archive, docker.ensure_loaded(client, store, start), spec)
+            built = _run(client, archive, docker.ensure_loaded(client, start), spec)
         with progress.step("reading the image from Docker"):
             image = _save(client, store, built, start, spec.compression, scratch / "saved")
         client.api.tag(built, docker.REPOSITORY, docker.name_of(image).partition(":")[2])

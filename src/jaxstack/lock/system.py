@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 
 from jaxstack import conda
-from jaxstack.cache import Cache
 from jaxstack.errors import JaxstackError
 from jaxstack.host import atomic, progress
 from jaxstack.matrix import Stack
@@ -58,7 +57,7 @@ def tool_names(stack: Stack) -> tuple[str, ...]:
 
 
 def resolve(
-    cache: Cache, stack: Stack, stored: SystemLock, parent: SystemLock | None, *, refresh: bool = False
+    stack: Stack, stored: SystemLock, parent: SystemLock | None, *, refresh: bool = False
 ) -> SystemLock:
     """Lock what is not locked yet, or with `refresh` everything. What a parent shares is taken from it."""
     image, tools = (None, ()) if refresh else (stored.base_image, stored.tools)
@@ -67,10 +66,10 @@ def resolve(
             image = image or parent.base_image
         if (stack.parent.tools, stack.parent.platform) == (stack.tools, stack.platform):
             tools = tools or parent.tools
-    return SystemLock(image or _pin_image(cache, stack), True, tools or _solve_tools(stack))
+    return SystemLock(image or _pin_image(stack), True, tools or _solve_tools(stack))
 
 
-def _pin_image(cache: Cache, stack: Stack) -> str | None:
+def _pin_image(stack: Stack) -> str | None:
     if not stack.base.image or "@" in stack.base.image:
         return stack.base.image
     from jaxstack.oci import pulled

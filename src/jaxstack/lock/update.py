@@ -36,7 +36,7 @@ def refresh(
 ) -> Locks:
     """Bring `locks`, whose parent is current, up to date. A conflict is tried against the `neighbours`."""
     if stack.published:
-        pinned = system.resolve(cache, stack, locks.system, None, refresh=refresh_base)
+        pinned = system.resolve(stack, locks.system, None, refresh=refresh_base)
         is_known = locks.has_current_packages and pinned == locks.system
         return locks if is_known else fromimage.read(cache, stack, replace(locks, system=pinned))
     if locks.packages and not locks.has_current_packages:
@@ -49,7 +49,7 @@ def refresh(
     elif audit.is_due(cache, locks):
         locks = correct_substitutes(cache, stack, locks) or locks
     inherited = locks.parent.system if locks.parent else None
-    return replace(locks, system=system.resolve(cache, stack, locks.system, inherited, refresh=refresh_base))
+    return replace(locks, system=system.resolve(stack, locks.system, inherited, refresh=refresh_base))
 
 
 def resolve(cache: Cache, stack: Stack, locks: Locks, neighbours: Iterable[Stack] = ()) -> Locks:

@@ -11,6 +11,7 @@ from jaxstack.oci import names
 from jaxstack.oci.formats import GZIP, TAR, ZSTD
 from jaxstack.oci.layer import Layer
 from jaxstack.oci.model import Image
+from jaxstack.oci.refusals import Cause, RegistryError
 from jaxstack.oci.registry import Repository
 from jaxstack.oci.store import Store
 
@@ -28,11 +29,19 @@ def open_image(store: Store, reference: str, platform: str) -> Image:
     name, digest = names.split(reference)
 
     def make() -> Image:
-        image = _describe(store, reference, platform)
-        for layer in image.layers:
-            if failure := store.failures.get((name, layer.digest)):
-                raise failure
-            store.note_location(layer.digest, name)
+        try:
+            image = _describe(store, reference, platform)
+            for layer in image.layers:
+                if failure := store.failures.get((name, layer.digest)):
+                    raise failure
+                store.note_location(layer.digest, name)
+        except RegistryError as error:
+            if error.cause is not Cause.ABSENT:
+                raise
+            raise JaxstackError(
+                f"the registry no longer has all of {reference}. Have it pushed again, or name another rev. "
+                "`build --refresh-base` moves a workload to the image that its tag names now."
+            ) from None
         history = [
             each for each in json.loads(image.config).get("history", ()) if not each.get("empty_layer")
         ]

@@ -80,7 +80,7 @@ class Store(Cache):
     def fetch(self, digest: str, size: int) -> None:
         """CorruptCacheError if that fails, so that the caller looks for another way to the layer."""
         if not (name := self.locate(digest)):
-            raise CorruptCacheError(f"the cached layer {digest[:19]} is damaged or gone.")
+            raise CorruptCacheError(f"the layer {digest[:19]} is damaged or gone.")
         try:
             with self._lock:
                 if name not in self._reachable:

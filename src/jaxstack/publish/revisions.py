@@ -167,6 +167,7 @@ class History:
         newest = next(filter(self._read, self._numbers), None)
         other = f", or choose a rev with --rev (the newest is {newest})" if newest else ""
         return JaxstackError(
-            f"{self.repository.name} holds no {what}. Run `jaxstack build {self.stack}` and "
+            f"{self.repository.name} holds no {what}. If it is in another repository, name that with "
+            f"--registry. Otherwise run `jaxstack build {self.stack}` and "
             f"`jaxstack push {self.stack} --registry {self.repository.name}`{other}."
         )

@@ -101,9 +101,9 @@ def compare_images(
     images = [image_of(a), image_of(b)]
     sides, debian, packages = [], [], []
     for operand, image in zip((a, b), images, strict=True):
-        manifest = operands.read_manifest(store, image, operand.name)
+        manifest = operands.read_manifest(image, operand.name)
         debian.append(manifest["debian"])
-        packages.append(_identify_packages(store, image, manifest["packages"], operand.pins))
+        packages.append(_identify_packages(image, manifest["packages"], operand.pins))
         inventory = _run_doctor(store, operand, image, Job(["jax-doctor", "versions", "--json"]))
         apis = dict(_list_apis(inventory))
         side = Side(operand.name, image.digest, image.size, len(image.layers), inventory["python"], apis)
@@ -118,7 +118,7 @@ def compare_images(
     return Difference(sides[0], sides[1], changed, unchanged, changes.compare(*debian), download)
 
 
-def _identify_packages(store: Store, image: Image, versions: Mapping[str, str], pins: Pins) -> dict[str, str]:
+def _identify_packages(image: Image, versions: Mapping[str, str], pins: Pins) -> dict[str, str]:
     """Each package's version or origin. A local package also gets a hash of its files."""
     local = [name for name, pin in pins.items() if isinstance(pin.origin, Local) and name in versions]
     origins = {name: str(pin.origin) for name, pin in pins.items() if pin.origin and name in versions}

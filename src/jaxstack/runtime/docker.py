@@ -50,7 +50,7 @@ def name_of(image: Image) -> str:
     return f"{REPOSITORY}:{image.digest.removeprefix('sha256:')[:32]}"
 
 
-def load(client: "DockerClient", store: Store, image: Image, name: str) -> None:
+def load(client: "DockerClient", image: Image, name: str) -> None:
     from jaxstack.oci import layout
 
     with progress.step(f"loading {progress.size(image.size)} into Docker"):
@@ -60,9 +60,9 @@ def load(client: "DockerClient", store: Store, image: Image, name: str) -> None:
                 raise JaxstackError(f"Docker could not load the image: {message['error']}")
 
 
-def ensure_loaded(client: "DockerClient", store: Store, image: Image) -> str:
+def ensure_loaded(client: "DockerClient", image: Image) -> str:
     if not client.api.images(name := name_of(image), quiet=True):
-        load(client, store, image, name)
+        load(client, image, name)
     return name
 
 
@@ -83,7 +83,7 @@ def choose_network(client: "DockerClient") -> str:
 @contextmanager
 def command(store: Store, image: Image, job: Job) -> Iterator[list[str]]:
     job = replace(job, user=job.user_in(image))
-    with daemon() as client, container(client, ensure_loaded(client, store, image), image.arch, job) as line:
+    with daemon() as client, container(client, ensure_loaded(client, image), image.arch, job) as line:
         yield line
 
 

@@ -89,7 +89,7 @@ def read_reference(store: Store, reference: str, like: Stack, built: Iterable[Im
     image = next((each for each in built if each.digest == digest), None) or pulled.open_image(
         store, f"{reference.partition('@')[0]}@{digest}", str(like.platform)
     )
-    manifest = read_manifest(store, image, reference)
+    manifest = read_manifest(image, reference)
     text = scan.read(image.layers, [format.IN_IMAGE]).get(format.IN_IMAGE, b"")
     locked = format.parse(text.decode(), reference).pins
     pins = format.by_name(
@@ -100,7 +100,7 @@ def read_reference(store: Store, reference: str, like: Stack, built: Iterable[Im
     return Operand(reference, pins, "", like, published=image)
 
 
-def read_manifest(store: Store, image: Image, name: str) -> dict[str, Any]:
+def read_manifest(image: Image, name: str) -> dict[str, Any]:
     if not (found := scan.read(image.layers, [MANIFEST])):
         raise InputError(f"{name} has no /{MANIFEST}, so jaxstack did not build it. Give its `pip freeze`.")
     return dict(json.loads(found[MANIFEST]))

@@ -159,8 +159,13 @@ class Search:
         def at(version: Version) -> State | None:
             return self._improve(state, state.repair.with_pin(name, str(version)))
 
+        def is_far_enough(version: Version) -> bool:
+            return bool(at(version)) or not self._try(state, state.repair.with_pin(name, str(version)))
+
         nearby = list_neighbours(self.index, name, state.versions[name], newer=newer)[:reach]
+        # Looking ahead can jump from a release that fails to one that does not resolve, over one that works.
         found = halving.find_nearest(nearby, lambda each: bool(at(each)))
+        found = found or halving.find_nearest(nearby, is_far_enough)
         return at(found) if found else None
 
     def _improve(self, state: State, repair: Repair) -> State | None:

@@ -57,8 +57,8 @@ def upgrade(
     others = [each for each in reached if each.name not in earlier and lock_files.path_of(each).exists()]
     earlier = update.load_all(cache, others) | earlier
     locks = _relock_all(cache, matrices.parse(matrix.path, after), earlier, moves, wanted)
-    for stack in stacks:
-        _note_unmet(stack, locks[stack.name], wanted)
+    for name in dict.fromkeys(each.name for each in (*stacks, *reached) if each.name in locks):
+        _note_unmet(name, locks[name], wanted)
     changed = _compare_stored(cache, matrix, earlier, locks)
     written = {name: locks.get(name) for name in (*changed, *(each.name for each in reached))}
     return changed, Proposal(before, after, written) if written else None
@@ -72,7 +72,7 @@ def _parse(requests: Sequence[str]) -> Wanted:
         except InvalidRequirement:
             requirement = None
         if not requirement or requirement.url or requirement.extras or requirement.marker:
-            raise InputError(f"--upgrade-package takes NAME or NAME==VERSION, not `{request}`.")
+            raise InputError(f"--upgrade-package takes NAME, NAME==VERSION or a range, not `{request}`.")
         if (name := canonicalize_name(requirement.name)) == "jax":
             raise InputError("a stack is named for its jax. Run `jaxstack add VERSION` to get another.")
         wanted[name] = requirement.specifier & wanted.get(name, "")
@@ -94,7 +94,7 @@ def _find_moves(cache: Cache, stacks: Sequence[Stack], locks: ByStack, wanted: W
         for pin in filter(None, map(locks[stack.name].pins.get, wanted)):
             if not (source := search.explain_fixed(pin)):
                 names += [pin.name] if _find_section(stack, pin.name) not in settled else []
-            elif not (wanted[pin.name] and _meets(pin, wanted)):
+            elif not (str(wanted[pin.name]).startswith("==") and _meets(pin, wanted)):
                 fixed.append((pin.name, f"{stack.name} takes {pin.name} {source}"))
         settled |= {(stack.jax, stack.workload, name) for name in names}
         moves += search.find_moves(names) if names else []
@@ -227,7 +227,7 @@ def _relock(
     if others := ", ".join(str(change) for change in changed if not was_asked_for(change)):
         raise InputError(
             f"{stack.name} would share the new date, which moves {others} there. "
-            "Give it a section or a date of its own, or name that package and stack too."
+            "Name that stack too, or split the workload in two, one for each jax."
         )
     return replace(locks, system=earlier.system)
 
@@ -245,12 +245,12 @@ def _compare_stored(
     }
 
 
-def _note_unmet(stack: Stack, locks: Locks, wanted: Wanted) -> None:
+def _note_unmet(stack: str, locks: Locks, wanted: Wanted) -> None:
     """A workload's own requirements can keep it from following its version's move."""
     for pin in filter(None, map(locks.pins.get, wanted)):
         if pin.version and not _meets(pin, wanted):
             asked = f"{pin.name}{wanted[pin.name]}"
-            progress.say(f"{stack.name} stays at {pin.requirement}, as {asked} does not fit")
+            progress.say(f"{stack} has {pin.requirement}, as {asked} does not fit")
 
 
 def _meets(pin: Pin, wanted: Wanted) -> bool:
