@@ -19,6 +19,7 @@ from jax_doctor.requirements import canonical
 from jax_doctor.results import Report, Result
 
 _FRAME = re.compile(r'File \\?"([^"\\]+)\\?", line \d+')
+_ANY_ERROR = re.compile(r"\b[A-Z]\w{0,60}(?:Error|Exception): .*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _WRONG_NAME = re.compile(
     r"AttributeError: (?:module |type object |`|jax\.).*|ImportError: cannot import name .*"
@@ -59,6 +60,8 @@ class _Log:
     """The first of each kind, since every host of a job repeats it."""
     versions: dict[str, str] = field(default_factory=dict)
     device: str | None = None
+    last: _Error | None = None
+    """The last error of an unknown kind."""
 
     def note_environment(self, line: str) -> None:
         """Keeps the first device that is named, and the first version of each package."""
@@ -76,7 +79,9 @@ def explain(exam: Exam, stream: TextIO) -> Report:
     if errors.keys() & START_CAUSES:
         errors = {name: error for name, error in errors.items() if name not in START_EFFECTS}
     if not errors:
-        return Report((Result("log", "unverified", "no known error is in this log", fix="jax-doctor"),))
+        last = f". Its last error, on line {log.last.line}, is: {shorten(log.last.text)}" if log.last else ""
+        summary = f"jax-doctor cannot explain this log, as it has none of the errors that it knows{last}"
+        return Report((Result("log", "unverified", summary, fix="jax-doctor  # checks the job's packages"),))
     job = exam if _may_be_from_here(exam, log) else _exam_from_log(exam, log)
     results = []
     with contextlib.closing(job):
@@ -142,6 +147,8 @@ def _read(exam: Exam, stream: TextIO) -> _Log:
             if not earlier or (name == "numpy-abi" and frames and not earlier.frames):
                 log.errors[name] = _Error(number, text, tuple(frames))
             frames = []
+        elif unknown := _ANY_ERROR.search(line):
+            log.last = _Error(number, unknown[0], ())
     return log
 
 

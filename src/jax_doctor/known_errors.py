@@ -176,11 +176,25 @@ KNOWN_ERRORS = (
         "fuser -v /dev/accel* /dev/vfio/*  # then end that process",
     ),
     WAITING_FOR_SLICE,
+    _advice(
+        "gpu-index",
+        r"CUDA_ERROR_INVALID_DEVICE\b.*|invalid device ordinal|no supported devices found for platform CUDA",
+        "the process may have asked for a GPU that it cannot see. Under Slurm, jax gives the Nth task of a "
+        "node its Nth GPU, while --gpus-per-task shows each task only its own, as number 0",
+        "ask for --gpus-per-node in place of --gpus-per-task, or call "
+        "jax.distributed.initialize(local_device_ids=[0]); outside Slurm, check CUDA_VISIBLE_DEVICES",
+    ),
     KnownError(
         "cpu-fallback",
         r"(?:An? [^\n:]{0,200})?Falling back to cpu"
         r"|Unable to initialize backend '(?:cuda|tpu)'.*|No visible GPU devices",
         _fell_back,
+    ),
+    _advice(
+        "tpu-flags",
+        r"Unknown flags? in XLA_FLAGS.*--xla_(?:tpu|jf|sc)_.*",
+        "jaxlib stops at a TPU flag in XLA_FLAGS, as only libtpu knows those",
+        "move that flag from XLA_FLAGS to LIBTPU_INIT_ARGS",
     ),
     _advice(
         "xla-flags",
@@ -208,6 +222,13 @@ KNOWN_ERRORS = (
         r"device_put's second argument must be a Device or a Sharding which represents addressable devices",
         "an array committed to one process's device was put on a sharding that spans processes",
         "use jax.make_array_from_process_local_data, or create it under jax.jit(out_shardings=...)",
+    ),
+    _advice(
+        "kernel-memory",
+        r"Ran out of memory in memory space [sv]mem.*|exceeded scoped vmem limit.*",
+        "one kernel needs more than a TPU core's small on-chip memory, so more devices will not help",
+        "give the kernel, often attention, smaller blocks; or for vmem raise "
+        "--xla_tpu_scoped_vmem_limit_kib in LIBTPU_INIT_ARGS",
     ),
     _advice(
         "out-of-memory",
@@ -276,10 +297,23 @@ KNOWN_ERRORS = (
         "a process did not reach the others in time",
         "look for an earlier error in the other processes' logs, and check the coordinator's address",
     ),
+    _advice(
+        "restarted-process",
+        r"(?:task:\d+ )?unexpectedly tried to connect with a different incarnation",
+        "a process joined the job twice: it was restarted alone, or two processes have the same id",
+        "find why that process ended in its earlier log, and restart all processes together; "
+        "or give each its own process_id",
+    ),
+    _advice(
+        "peer-failed",
+        r"JAX distributed service detected fatal errors",
+        "this process was ended because another one failed",
+        "explain the log of the process that failed first",
+    ),
 )
 
 # When a log has one of the causes, its effects are not reported as errors of their own.
-START_CAUSES = frozenset({"cuda-init", "cuda-driver", "cuda-libraries", TWO_PLUGINS.name})
+START_CAUSES = frozenset({"cuda-init", "cuda-driver", "cuda-libraries", "gpu-index", TWO_PLUGINS.name})
 START_EFFECTS = frozenset({"plugin-initialize", "cpu-fallback"})
 
 

@@ -38,6 +38,12 @@ LOG = {
     "gpu-architecture": "no kernel image is available for execution on the device",
     "nccl": "INTERNAL: NCCL operation ncclGroupEnd() failed: unhandled system error",
     "coordinator": "DEADLINE_EXCEEDED: Barrier timed out. Id: PjRT_Client_Connect",
+    "gpu-index": "Failed call to cuDeviceGet: CUDA_ERROR_INVALID_DEVICE: invalid device ordinal",
+    "tpu-flags": "Unknown flags in XLA_FLAGS: --xla_dump_to=/tmp --xla_tpu_enable_fusion=true",
+    "kernel-memory": "RESOURCE_EXHAUSTED: Ran out of memory in memory space vmem. Used 20.1M of 16.00M vmem.",
+    "restarted-process": "/job:jax_worker/replica:0/task:3 unexpectedly tried to connect with a different "
+    "incarnation.",
+    "peer-failed": "Terminating process because the JAX distributed service detected fatal errors.",
     "protobuf": "TypeError: Descriptors cannot be created directly.",
     "shared-library": "ImportError: libGL.so.1: cannot open shared object file: No such file or directory",
     "missing-module": "ModuleNotFoundError: No module named 'yaml'",
@@ -55,6 +61,13 @@ def test_each_known_error_is_explained_once_with_its_line(empty, tmp_path):
         if name in results:
             assert results[name].summary.startswith(f"line {number}: ")
             assert results[name].fix
+
+
+def test_an_unknown_error_is_quoted_and_said_to_be_unknown(empty):
+    (result,) = empty.report("explain", stdin="step 1\nKeyError: 'rate'\nexiting\n").values()
+    assert result.status == "unverified"
+    assert "cannot explain" in result.summary
+    assert result.summary.endswith("on line 2, is: KeyError: 'rate'")
 
 
 def test_a_failed_start_is_reported_only_if_the_log_lacks_its_cause(cuda):
