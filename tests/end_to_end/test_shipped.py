@@ -65,6 +65,9 @@ def test_a_shipped_stack_passes_with_no_warning_and_pip_tools_keeps_its_lock(sta
         assert starter.json("list", stack)[0]["checks"] == "pass"
         lock = format.read(CHECKOUT / "images" / stack / "requirements.txt")
         assert pip_compiled(starter, stack, tmp_path / "lock") == lock.pins
+        for options in ([], ["--processes=2"]):
+            rehearsal = starter.rehearse(stack, "python", "train.py", "distributed", options=options)
+            assert rehearsal["summary"].startswith("`update` ran 3 times on 8 simulated devices")
         if "cuda" in stack:
             assert "2 pass" in starter.shell(stack, DECOYS, "--no-network"), (
                 "LD_LIBRARY_PATH hid its libraries"

@@ -105,3 +105,11 @@ class Folder:
 
     def pins(self, stack):
         return changes.versions(self.open().locks(stack).pins)
+
+    def rehearse(self, image, *command, options=(), **more):
+        """In the folder of tests/support/jobs. Returns the result, with what was printed as `said`."""
+        jobs = ["--json", f"--volume={CHECKOUT}/tests/support/jobs:/app:ro", "--workdir=/app"]
+        done = self.run("rehearse", image, *jobs, *options, "--", *command, status=None, **more)
+        result = json.loads(done.stdout)
+        assert done.returncode == (result["status"] != "pass")
+        return result | {"said": done.stderr}

@@ -7,18 +7,21 @@ from pathlib import Path
 
 from jax_doctor.bundle import bundle
 from jaxstack.cache import Cache
+from jaxstack.cache import prune as pruning
+from jaxstack.cache.prune import parse_size
 from jaxstack.errors import InputError
 from jaxstack.host import atomic, process
 from jaxstack.source import outputs
 
+__all__ = ["doctor", "parse_size", "prune", "save_doctor"]
+
 
 def prune(max_size: str) -> tuple[int, int]:
     """Shrink the cache, and return its size before and after."""
-    from jaxstack.cache import prune as pruning
     from jaxstack.oci.formats import EPOCH
     from jaxstack.runtime import docker
 
-    cache, limit = Cache.from_environment(), pruning.parse_size(max_size)
+    cache, limit = Cache.from_environment(), parse_size(max_size)
     with cache.in_use(alone=True):
         sizes = pruning.prune(cache, limit, EPOCH)
         docker.drop_working_images()

@@ -10,13 +10,14 @@ from jaxstack.api import building
 from jaxstack.api.project import Project
 from jaxstack.checks import checking
 from jaxstack.engines.build import Build
-from jaxstack.errors import JaxstackError
+from jaxstack.errors import InputError, JaxstackError
 from jaxstack.host import progress
 from jaxstack.matrix import Stack
 from jaxstack.oci.layer import announce
 
 if TYPE_CHECKING:
     from jaxstack.publish.revisions import Pushed
+    from jaxstack.publish.xpk import Workload
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,21 @@ def run(
 
 
 def xpk_command(
-    project: Project, stack: Stack, arguments: Sequence[str], *, preflight: bool = True, locked: bool = False
+    project: Project,
+    stack: Stack,
+    arguments: Sequence[str],
+    *,
+    preflight: bool = True,
+    locked: bool = False,
+    rehearse: bool = False,
 ) -> list[str]:
     """Publish the stack as an experiment, and return the `xpk workload create` command for it."""
     from jaxstack.api import jobs
 
     with project.working():
         planned = jobs.plan(project, stack, arguments, preflight=preflight)
+        if rehearse:
+            _rehearse(project, project.build(stack, locked=locked).stack, planned)
         outcome = run(project, stack, push=True, experiment=True, locked=locked)
         if not outcome.pushed:
             failures = tuple(each for each in (outcome.report or Report(())).checks if each.status == "fail")
@@ -80,3 +89,25 @@ def xpk_command(
             )
         progress.say(f"{stack.name}: pushed {(image := outcome.pushed.rev)}")
     return planned.line(f"{image.repository}@{image.digest}")
+
+
+def _rehearse(project: Project, stack: Stack, planned: "Workload") -> None:
+    """Only a failure stops the submission, as a real job mostly needs data or memory that is not here."""
+    from jaxstack.api import rehearsing
+
+    if not planned.devices:
+        raise InputError(
+            "--rehearse cannot tell the number of devices of this type. Use `jaxstack rehearse`."
+        )
+    if "--script-dir" in planned.arguments:
+        raise InputError(
+            "--rehearse runs the job in the image, which lacks --script-dir. Use `copy` instead."
+        )
+    rehearsal = rehearsing.Rehearsal(
+        ["bash", "-c", planned.command], planned.devices, seconds=stack.check_timeout
+    )
+    result = rehearsing.rehearse(project, stack, rehearsal)
+    table = Report((result.to_result("rehearsal"),)).table().rpartition("\n")[0]
+    if result.status == "fail":
+        raise JaxstackError(f"{stack.name} is not submitted, as the job failed its rehearsal:\n{table}")
+    progress.say(table)

@@ -51,6 +51,11 @@ def _parse_report(outcome: Outcome, device: Device) -> Sequence[Result]:
 
 
 def _judge_own(check: Check, outcome: Outcome) -> Result:
+    if check.is_rehearsal:
+        from jaxstack.checks import rehearsed
+
+        result = rehearsed.judge(outcome).to_result(check.name)
+        return replace(result, summary=f"`{check.text}`: {result.summary}")
     if outcome.status == 0:
         return Result(check.name, "pass", f"`{check.text}` succeeded")
     fix = "Checks have no network and no stdin. Try it with `jaxstack run --no-network STACK -- ...`."

@@ -11,7 +11,7 @@ import click
 import jaxstack
 from jaxstack.cli.terminal import TERMINAL
 from jaxstack.errors import InputError, JaxstackError
-from jaxstack.host import progress
+from jaxstack.host import progress, shipped
 
 if TYPE_CHECKING:
     from jaxstack.api.project import Project
@@ -23,9 +23,14 @@ def matrix_path() -> Path:
     return path
 
 
-def open_project(registry: str | None = None, key: str | None = None, *, reuse: bool = True) -> "Project":
+def open_project(
+    registry: str | None = None, key: str | None = None, *, reuse: bool = True, for_published: bool = False
+) -> "Project":
     """The cache is held until the command ends. What is not given comes from the environment."""
-    project = jaxstack.load(matrix_path(), reporter=TERMINAL)
+    path = matrix_path()
+    if for_published and not path.exists():  # A published image needs no matrix of the user's.
+        path = shipped.ROOT / "stacks.yaml"
+    project = jaxstack.load(path, reporter=TERMINAL)
     usual = project.registry
     project = project.with_registry(registry or usual.name, sign=key or usual.sign, reuse=reuse)
     click.get_current_context().with_resource(project.working())

@@ -28,6 +28,7 @@ def _start(line: list[str], *, run: bool) -> int:
 @common.sign_option
 @common.locked_option
 @_preflight_option
+@click.option("--rehearse", is_flag=True, help="Rehearse the command first, and stop if it fails.")
 @click.option("--print", "only_print", is_flag=True, help="Print the xpk command instead of running it.")
 def submit(
     pattern: str,
@@ -36,6 +37,7 @@ def submit(
     key: str | None,
     locked: bool,
     no_preflight: bool,
+    rehearse: bool,
     only_print: bool,
 ) -> int:
     """Build, check, push as an experiment, and start the job with xpk."""
@@ -44,7 +46,14 @@ def submit(
     project = common.open_project(registry, key)
     if not only_print and not shutil.which("xpk"):
         raise InputError("submit needs xpk on PATH. Install it with `pipx install xpk`, or add --print.")
-    line = xpk_command(project, project.stack(pattern), arguments, preflight=not no_preflight, locked=locked)
+    line = xpk_command(
+        project,
+        project.stack(pattern),
+        arguments,
+        preflight=not no_preflight,
+        locked=locked,
+        rehearse=rehearse,
+    )
     return _start(line, run=not only_print)
 
 

@@ -10,7 +10,8 @@ from jaxstack.host.platforms import PLATFORMS
 from jaxstack.matrix import document, schema, values, variables
 from jaxstack.matrix.devices import DEVICES, Device
 from jaxstack.matrix.document import Document
-from jaxstack.matrix.stack import BaseChoice, Matrix, Stack, Waiver, match_names
+from jaxstack.matrix.schema import RehearsalSection
+from jaxstack.matrix.stack import BaseChoice, Matrix, RehearsalCheck, Stack, Waiver, match_names
 from jaxstack.oci import names
 
 MAX_STACKS = 5000
@@ -133,7 +134,7 @@ def _apply_workload(source: Document, parent: Stack, name: str, workload: schema
         workload_apt=tuple(sorted(set(stack.apt) - set(parent.apt))),
         copy=dict(workload.copy),
         workdir=workload.workdir,
-        checks=tuple(workload.checks),
+        checks=tuple(map(_read_check, workload.checks)),
         check_timeout=workload.check_timeout,
         places={**stack.places, "workload": source.where("workloads", name)},
     )
@@ -191,3 +192,9 @@ def _apply(stack: Stack, settings: schema.Settings, source: Document, *keys: str
         run=(*stack.run, *settings.run),
         places={**stack.places, **{key: source.where(*keys, key) for key in settings.written}},
     )
+
+
+def _read_check(check: str | RehearsalSection) -> str | RehearsalCheck:
+    if isinstance(check, str):
+        return check
+    return RehearsalCheck(check.rehearse, check.devices, check.processes, check.steps)

@@ -19,6 +19,7 @@ Many = Annotated[Sequence[T], lambda value: [value] if isinstance(value, str) el
 _EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 CondaSpec = Annotated[str, matching("a conda-forge package", r"[a-z0-9_][\w.-]*( *[=<>!~][\w.*,=<>!~]+)?")]
+Count = Annotated[int, values.count]
 Date = Annotated[str, values.date]
 DeviceName = Annotated[str, one_of("device", *DEVICES)]
 ImagePath = Annotated[str, values.image_path]
@@ -50,6 +51,17 @@ class WaiverSection(Section):
     check: Annotated[str, matching("the name of a check", r"[a-z0-9][a-z0-9_-]*")]
     package: PackageName | None = None
     why: Annotated[Line, matching("a reason", r".*\S.*")]
+
+
+class RehearsalSection(Section):
+    rehearse: Annotated[str, matching("a command", r"(?s).*\S.*")]
+    devices: Count = 8
+    processes: Count = 1
+    steps: Count = 3
+
+    def __init__(self, **written: object) -> None:
+        super().__init__(**written)
+        values.check_devices(self.devices, self.processes)
 
 
 class Settings(Section):
@@ -91,7 +103,7 @@ class Workload(Settings):
     as_of: Date | None = None
     copy: Mapping[Line, ImagePath] = _EMPTY
     workdir: ImagePath | None = None
-    checks: Many[str] = ()
+    checks: Many[str | RehearsalSection] = ()
     check_timeout: Annotated[int, values.seconds] = 600
 
 

@@ -5,6 +5,7 @@ A validation library would do this too, but importing one takes a third of the t
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from jaxstack.errors import InputError, suggest
@@ -17,8 +18,8 @@ _MAX_MESSAGES = 10
 class Section:
     """A key is required unless it has a default. One with no value counts as absent.
 
-    It holds text, a Section, or a Sequence or Mapping of those. In `Annotated[kind, function]`, the function
-    gets text once it is known to be text, and anything else as it was written. It may raise ValueError.
+    It holds text, a Section, `str | Section`, or a Sequence or Mapping of those. In `Annotated[kind, check]`,
+    the check gets text once it is known to be text, and anything else as written. It may raise ValueError.
     """
 
     def __init__(self, **written: object) -> None:
@@ -63,8 +64,10 @@ class _Reader:
             for function in parts[1:]:
                 data = function(data)
             return data
-        if origin is Union or type(None) in parts:
-            return self._convert(parts[0], data, keys)
+        if origin in (Union, UnionType):
+            # A key with a space in it is the start of a command that should have been quoted.
+            is_section = type(None) not in parts and isinstance(data, dict) and " " not in "".join(data)
+            return self._convert(parts[-1 if is_section else 0], data, keys)
         if origin is Sequence:
             items = enumerate(_expect(data, list, "a list"))
             return tuple(self.read(parts[0], item, (*keys, number)) for number, item in items)

@@ -23,6 +23,14 @@ class BaseChoice:
 
 
 @dataclass(frozen=True)
+class RehearsalCheck:
+    command: str
+    devices: int
+    processes: int
+    steps: int
+
+
+@dataclass(frozen=True)
 class Waiver:
     check: str
     package: str | None
@@ -64,7 +72,7 @@ class Stack:
     workload_apt: tuple[str, ...] = ()
     copy: Mapping[str, str] = field(default_factory=dict)
     workdir: str | None = None
-    checks: tuple[str, ...] = ()
+    checks: tuple[str | RehearsalCheck, ...] = ()
     check_timeout: int = 600
     published: bool = False
     """Whether this is someone's published image, named in `base`. It is only ever a workload's parent."""

@@ -43,10 +43,22 @@ def boolean(text: str) -> bool:
     return word in _YES
 
 
-def seconds(text: str) -> int:
+def count(text: str, unit: str = "") -> int:
     if not (match := re.fullmatch(r"\+?([0-9]+(_[0-9]+)*)(\.0+)?", text.strip())) or not int(match[1]):
-        raise ValueError(f"`{text}` is not a whole number of seconds above 0.")
+        raise ValueError(f"`{text}` is not a whole number{unit} above 0.")
     return int(match[1])
+
+
+def seconds(text: str) -> int:
+    return count(text, " of seconds")
+
+
+def check_devices(devices: int, processes: int) -> None:
+    """Those of a rehearsal, in all of its processes together."""
+    if devices > 4096 or processes > 16:
+        raise ValueError("a rehearsal has at most 4,096 devices and 16 processes.")
+    if devices % processes:
+        raise ValueError(f"{processes} processes cannot share {devices} devices equally.")
 
 
 def version(text: str) -> str:

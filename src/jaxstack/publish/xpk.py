@@ -1,6 +1,7 @@
 """The `xpk workload create` command for a published image."""
 
 import argparse
+import math
 import os
 import re
 import shlex
@@ -42,6 +43,10 @@ class Workload:
     action: str
     image_option: str
     arguments: tuple[str, ...]
+    command: str
+    """The user's own."""
+    devices: int | None
+    """How many jax will see in all. None for a type whose name does not tell."""
 
     def line(self, image: str) -> list[str]:
         return ["xpk", "workload", self.action, self.image_option, image, *self.arguments]
@@ -96,7 +101,8 @@ def make_workload(
     }
     own = [part for option, value in given.items() if value for part in (option, value)]
     action = "create-pathways" if known.use_pathways else "create"
-    return Workload(action, "--base-docker-image" if known.script_dir else "--docker-image", (*others, *own))
+    image_option = "--base-docker-image" if known.script_dir else "--docker-image"
+    return Workload(action, image_option, (*others, *own), known.command, _count_devices(device_type, others))
 
 
 def job(name: str, scripts: Sequence[str]) -> str:
@@ -104,6 +110,23 @@ def job(name: str, scripts: Sequence[str]) -> str:
     encoded = [quote(os.fsencode(script), safe=_PLAIN) for script in scripts]
     options = [] if encoded == list(scripts) else ["--encoded"]
     return f"JOBSET_NAME={shlex.quote(name)} exec {shlex.join(['jax-job', *options, *encoded])}"
+
+
+def _count_devices(device_type: str, arguments: Sequence[str]) -> int | None:
+    """A TPU type ends in its topology of chips or in a count; a GPU type in the GPUs of a node."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--num-slices", type=int, default=1)
+    parser.add_argument("--num-nodes", type=int, default=1)
+    copies = parser.parse_known_args(arguments)[0]
+    chip, size, kind = device_type.partition("-")[0], device_type.rpartition("-")[2], kind_of(device_type)
+    if not (kind and re.fullmatch(r"[1-9]\d*(x[1-9]\d*)*", size)):
+        return None
+    count = math.prod(map(int, size.split("x")))
+    if "x" in size and chip.startswith("tpu7"):  # Each chip is two devices.
+        count *= 2
+    elif "x" not in size and chip in ("v4", "v5p"):  # These count cores, two of which are one device.
+        count = max(count // 2, 1)
+    return max(count * int(copies.num_nodes if kind == "gpu" else copies.num_slices), 1)
 
 
 def kind_of(device_type: str) -> str | None:
