@@ -21,11 +21,13 @@ KEPT_BYTES = 1 << 17
 POLL_SECONDS = 0.05
 EXIT_SECONDS = 5
 """For a process that has crashed. jax.distributed would have it wait minutes for its peers."""
+PEER_SECONDS = 60
 
 
 class Process:
     def __init__(self, settings: dict, rank: int, folder: Path) -> None:
-        self.events, self.log, self._crashed_at = [], bytearray(), 0.0
+        self.events, self.log = [], bytearray()
+        self.held_at = self._crashed_at = 0.0
         (path := folder / f"events{rank}").touch()
         self._reports = path.open("rb")
         self.child = subprocess.Popen(
@@ -56,7 +58,9 @@ class Process:
         ):
             self._crashed_at = self._crashed_at or time.monotonic()
             return 1 if time.monotonic() > self._crashed_at + EXIT_SECONDS else status
-        return 0 if any(event == "done" for event, _ in self.events) else status
+        if any(event == "done" for event, _ in self.events):
+            self.held_at = self.held_at or time.monotonic()
+        return 0 if self.held_at else status
 
 
 def make_environment(settings: dict, rank: int, folder: Path) -> dict[str, str]:
@@ -107,6 +111,10 @@ def supervise(processes: list[Process], settings: dict) -> tuple[str, Process, i
                 return "exit", process, peak
         if None not in statuses:
             return "end", processes[0], peak
+        # Processes can lose patience at different steps, and the later one then waits for the held one.
+        for process in processes:
+            if process.held_at and time.monotonic() > process.held_at + PEER_SECONDS:
+                return "end", process, peak
         peak = max(peak, measure_memory() - before)
         # Other programs may take what was free at the start.
         is_host_short = read_kilobytes(Path("/proc/meminfo"), "MemAvailable") < settings["memory"] // 8

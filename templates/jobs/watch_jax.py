@@ -2,7 +2,7 @@
 
 It reports to rehearse.py, and holds the process once its step has run often enough. At start-up it imports
 only built-in modules: any other would hide from the job a file of its own with that name. So it cannot share
-jax-doctor's module for jax's private API. The names used here are the same from jax 0.4.28 to 0.12.
+jax-doctor's module for jax's private API. The names used here are the same from jax 0.4.33 to 0.12.
 """
 
 import faulthandler
@@ -92,8 +92,9 @@ def watch_jit(pjit) -> None:
     make = pjit.make_jit
 
     def made(function, *arguments, **options):
-        if (source := sys.modules["jax._src.api_util"].fun_sourceinfo(function)) not in _compiled:
-            _jitted.add(source or "")
+        source = sys.modules["jax._src.api_util"].fun_sourceinfo(function) or ""
+        if " at " in source and source not in _compiled:
+            _jitted.add(source)
         return make(function, *arguments, **options)
 
     pjit.make_jit = made

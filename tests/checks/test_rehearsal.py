@@ -10,6 +10,7 @@ from jaxstack.publish import xpk
 from support.project import CHECKOUT, SYSTEM, TINY, Folder
 
 STACK = "jax0.7.0-cpu"
+UNKNOWN_JAX = "cd /tmp; mkdir -p jax/_src; touch jax/__init__.py jax/_src/pjit.py"
 
 
 @pytest.fixture
@@ -113,6 +114,7 @@ def test_a_crash_fails_with_the_jobs_frames_and_the_doctors_explanation(train):
         ("python /elsewhere/train.py", "fail", "imports", "can't open file"),
         ("python -c 'import absent'", "fail", "imports", "No module named 'absent'"),
         ("cd /tmp; touch tokenize.py; python -c 'import jax'", "fail", "imports", "tokenize"),
+        (f"{UNKNOWN_JAX}; python -c 'import jax._src.pjit'", "unverified", "config", "cannot watch"),
         ("kill -SEGV $$", "fail", "imports", "died of SIGSEGV"),
         ("python train.py read=/data/shard-0", "unverified", "config", "data that is not in the image"),
         ("python train.py network", "unverified", "config", "needs the network (data.invalid)"),

@@ -210,6 +210,8 @@ def _find_need(run: _Run) -> tuple[str, str] | None:
             f"the job ran out of time{tried}",
             f"{smaller}, or raise --timeout or the workload's `check_timeout`.",
         )
+    if any("_jaxstack_watch" in file for file in re.findall('File "(.*?)"', run.traceback)[-1:]):
+        return "jaxstack cannot watch this release of jax", "Upgrade jaxstack."
     if _NETWORK.search(run.traceback) or (hosts and re.search("connect|network|offline", run.error, re.I)):
         return (
             f"the job needs the network{f' ({hosts})' if hosts else ''}",
