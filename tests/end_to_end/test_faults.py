@@ -268,7 +268,8 @@ def test_stopping_while_debian_is_set_up_leaves_nothing(tiny, tmp_path, send):
 def test_ctrl_c_ends_a_docker_build(tiny, docker):
     sleep = f"sleep 300.{random.randrange(10**9)}"
     tiny.matrix(TINY, f"run: ['{sleep}']").env.update(docker.env)
-    interrupt_at(start(tiny, "build", "--no-test"), lambda: running(sleep), press_ctrl_c)
+    child = start(tiny, "build", "--no-test", "--engine=docker")
+    interrupt_at(child, lambda: sleep in running(sleep), press_ctrl_c)
     for _ in range(100):  # The daemon ends the build when its client hangs up.
         if not (left := running(sleep) + docker("ps", "--all", "--quiet").stdout.split()):
             break
