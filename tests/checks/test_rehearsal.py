@@ -171,11 +171,9 @@ def job(tmp_path, shipped):
 def test_a_rehearsal_among_the_checks_decides_the_verdict(job):
     folder = job("{rehearse: python train.py, devices: 2}, {rehearse: python train.py network}")
     checks = folder.json("build", f"{STACK}-job")[f"{STACK}-job"]["report"]["checks"]
-    assert [(each["name"], each["status"]) for each in checks[-2:]] == [
-        ("workload-1", "pass"),
-        ("workload-2", "unverified"),
-    ]
-    assert "on 2 simulated devices" in checks[-2]["summary"]
+    local, networked = (each for each in checks if each["name"].startswith("workload-"))
+    assert (local["status"], networked["status"]) == ("pass", "unverified")
+    assert "on 2 simulated devices" in local["summary"]
     assert folder.json("list", f"{STACK}-job")[0]["checks"] == "unverified"
 
 
