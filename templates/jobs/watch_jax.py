@@ -148,11 +148,7 @@ def watch_calls(pxla) -> None:
 
 
 def count_call(function: Function, outputs: list) -> None:
-    """Holds the job once its step has run often enough, and no other function is expected.
-
-    A job may run a policy or prepare batches many times before its first gradient, and may take several
-    gradients before its first update.
-    """
+    """A job may run a policy or prepare batches many times before its first gradient."""
     global _last_call, _repeated_seconds
     function.calls += 1
     has_update = any(each.trains for each in _functions.values())
@@ -166,8 +162,12 @@ def count_call(function: Function, outputs: list) -> None:
     else:  # A long pause is other work, such as building a dataset, and does not use the patience up.
         _repeated_seconds += min(time.monotonic() - _last_call, PATIENCE_SECONDS / 10)
     _last_call = time.monotonic()
-    if function.calls < int(STEPS) or (has_update and not function.trains):
-        return
+    if function.calls >= int(STEPS) and (function.trains or not has_update):
+        hold_unless_more_is_expected(function)
+
+
+def hold_unless_more_is_expected(function: Function) -> None:
+    """A job may take several gradients before its first update."""
     unrun = [
         source for source in list(_jitted) if is_project_file(source, function) and not is_part_of_jax(source)
     ]

@@ -107,7 +107,10 @@ def judge(outcome: Outcome) -> Rehearsed:
     if run.ending == "end" and not has_crashed:
         ran = f"after running {_quote(steps)}" if steps else "and ran no compiled function of its own"
         return Rehearsed("pass", f"the job ended well, {ran}", _find_stage(run, []), steps)
-    run = replace(run, ending="exit", stack="") if has_crashed else run
+    return _judge_unfinished(replace(run, ending="exit", stack="") if has_crashed else run, steps)
+
+
+def _judge_unfinished(run: _Run, steps: dict[str, int]) -> Rehearsed:
     frames = list(_FRAME.finditer(run.stack.rpartition("hread 0x")[2]))[::-1]
     frames = frames or list(_FRAME.finditer(run.traceback.rpartition(_TRACEBACK)[2]))
     stage, shown = _find_stage(run, frames), _select_own_frames(frames)

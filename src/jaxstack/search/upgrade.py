@@ -57,7 +57,7 @@ def upgrade(
     others = [each for each in reached if each.name not in earlier and lock_files.path_of(each).exists()]
     earlier = update.load_all(cache, others) | earlier
     locks = _relock_all(cache, matrices.parse(matrix.path, after), earlier, moves, wanted)
-    for name in dict.fromkeys(each.name for each in (*stacks, *reached) if each.name in locks):
+    for name in filter(locks.get, dict.fromkeys(each.name for each in (*stacks, *reached))):
         _note_unmet(name, locks[name], wanted)
     changed = _compare_stored(cache, matrix, earlier, locks)
     written = {name: locks.get(name) for name in (*changed, *(each.name for each in reached))}
