@@ -80,7 +80,7 @@ def xpk_command(
     with project.working():
         planned = jobs.plan(project, stack, arguments, preflight=preflight)
         if rehearse:
-            _rehearse(project, project.build(stack, locked=locked).stack, planned)
+            _rehearse(project, stack, planned, locked=locked)
         outcome = run(project, stack, push=True, experiment=True, locked=locked)
         if not outcome.pushed:
             failures = tuple(each for each in (outcome.report or Report(())).checks if each.status == "fail")
@@ -91,7 +91,7 @@ def xpk_command(
     return planned.line(f"{image.repository}@{image.digest}")
 
 
-def _rehearse(project: Project, stack: Stack, planned: "Workload") -> None:
+def _rehearse(project: Project, stack: Stack, planned: "Workload", *, locked: bool) -> None:
     """Only a failure stops the submission, as a real job mostly needs data or memory that is not here."""
     from jaxstack.api import rehearsing
 
@@ -106,8 +106,10 @@ def _rehearse(project: Project, stack: Stack, planned: "Workload") -> None:
     rehearsal = rehearsing.Rehearsal(
         ["bash", "-c", planned.command], planned.devices, seconds=stack.check_timeout
     )
+    project.build(stack, locked=locked)
     result = rehearsing.rehearse(project, stack, rehearsal)
-    table = Report((result.to_result("rehearsal"),)).table().rpartition("\n")[0]
     if result.status == "fail":
-        raise JaxstackError(f"{stack.name} is not submitted, as the job failed its rehearsal:\n{table}")
-    progress.say(table)
+        raise JaxstackError(
+            f"{stack.name} is not submitted, as the job failed its rehearsal:\n{result.table()}"
+        )
+    progress.say(result.table())

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jax_doctor.results import Result, Status
+from jax_doctor.results import Report, Result, Status
 from jaxstack.host import process, progress
 from jaxstack.host.process import Outcome
 
@@ -53,6 +53,10 @@ class Rehearsed:
 
     def to_result(self, name: str) -> Result:
         return Result(name, self.status, self.summary, self.packages, self.fix)
+
+    def table(self) -> str:
+        """As a report's row, without the report's last line of counts."""
+        return Report((self.to_result("rehearsal"),)).table().rpartition("\n")[0]
 
 
 @dataclass(frozen=True)

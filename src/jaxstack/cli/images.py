@@ -112,7 +112,6 @@ def rehearse(
 
     IMAGE is a stack, or a published HOST/REPOSITORY:TAG. The exit status is 0 only for a pass.
     """
-    from jax_doctor.results import Report
     from jaxstack.api import housekeeping, rehearsing
 
     limit = housekeeping.parse_size(memory) if memory else None
@@ -123,7 +122,7 @@ def rehearse(
     if as_json:
         common.print_json(asdict(result))
     else:
-        click.echo(Report((result.to_result("rehearsal"),)).table().rpartition("\n")[0])
+        click.echo(result.table())
     return int(result.status != "pass")
 
 
