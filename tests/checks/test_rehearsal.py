@@ -187,6 +187,8 @@ def test_submit_stops_at_a_failed_rehearsal_and_a_published_image_can_be_rehears
     passed = folder.run(*submit, "python train.py")
     assert "`update` ran 3 times on 4 simulated devices" in passed.stderr
     elsewhere = Folder(tmp_path / "no matrix", folder.cache)
+    mistyped = elsewhere.run("-f", "typo.yaml", "rehearse", passed.stdout.split()[4], "--", "true", status=2)
+    assert "typo.yaml: no such file" in mistyped.stderr
     assert elsewhere.rehearse(passed.stdout.split()[4], "python", "train.py")["status"] == "pass"
 
 

@@ -28,7 +28,8 @@ def open_project(
 ) -> "Project":
     """The cache is held until the command ends. What is not given comes from the environment."""
     path = matrix_path()
-    if for_published and not path.exists():  # A published image needs no matrix of the user's.
+    # A published image needs no matrix of the user's, but one that is named must exist.
+    if for_published and path == Path("stacks.yaml") and not path.exists():
         path = shipped.ROOT / "stacks.yaml"
     project = jaxstack.load(path, reporter=TERMINAL)
     usual = project.registry
